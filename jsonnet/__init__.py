@@ -1,0 +1,1 @@
+"""The Jsonnet prototypes, library and clouds, shipped as package data."""

@@ -1,0 +1,1 @@
+"""Prefetch datasets from GCS onto local SSD, train on Kubeflow, and stage the results back."""

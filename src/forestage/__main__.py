@@ -1,0 +1,3 @@
+from forestage.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The sidecar that feeds a trainer and saves what it writes."""

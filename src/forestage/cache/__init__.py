@@ -1,0 +1,1 @@
+"""A node's copies of datasets: locking, reuse and eviction."""

@@ -1,0 +1,1 @@
+"""Running a rendered job to its end, on Kubernetes or on this machine."""

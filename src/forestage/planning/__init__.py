@@ -1,0 +1,1 @@
+"""The machine, disk and price catalogue, and plans made from it."""

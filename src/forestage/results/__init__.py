@@ -1,0 +1,1 @@
+"""A run's folder in the bucket: syncs, receipts and the published result."""

@@ -1,0 +1,1 @@
+"""Buckets: URIs, listing, manifests, download and upload."""

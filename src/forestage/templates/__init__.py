@@ -1,0 +1,1 @@
+"""Prototypes, parameters, environments, rendering and validation."""

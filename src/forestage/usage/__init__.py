@@ -1,0 +1,1 @@
+"""Samples, attempts and the run report."""
