@@ -1,0 +1,70 @@
+"""Fixtures for tests marked `cluster`. A conftest.py gets them with `from tests.cluster.fixtures import *`."""
+
+import secrets
+
+import pytest
+
+from tests.cluster import settings
+
+__all__ = ["bucket", "cluster", "namespace", "new_namespace", "require"]
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    from tests.cluster.api import Cluster
+
+    return Cluster()
+
+
+@pytest.fixture
+def require(cluster):
+    """require("kubeflow.org/v1", "tfjobs") skips the test on a cluster without that API."""
+
+    def check(api_version, plural, served=True):
+        if cluster.serves(api_version, plural) != served:
+            give_up = pytest.fail if settings.NO_SKIPS else pytest.skip
+            give_up(f"needs a cluster {'with' if served else 'without'} {plural} of {api_version}")
+
+    return check
+
+
+@pytest.fixture
+def new_namespace(cluster):
+    """Makes namespaces at a PodSecurity level, with the accounts `pipeline-runner` and `default-editor`."""
+    from tests.cluster.accounts import add_accounts
+    from tests.cluster.api import Namespace, wait_for
+
+    made = []
+
+    def make(level="baseline"):
+        space = Namespace(cluster, f"forestage-test-{secrets.token_hex(3)}")
+        metadata = {"name": space.name, "labels": {"pod-security.kubernetes.io/enforce": level}}
+        cluster.call("POST", "/api/v1/namespaces", {"metadata": metadata})
+        made.append(space)
+        add_accounts(space)
+        wait_for("the default account", lambda: space.get("serviceaccounts", "default"))
+        return space
+
+    yield make
+    for space in made:
+        print(space.describe())
+        cluster.call("DELETE", f"/api/v1/namespaces/{space.name}")
+        # Agents would spend their long grace period on a bucket that has gone.
+        space.delete("pods", gracePeriodSeconds=1)
+
+
+@pytest.fixture
+def namespace(new_namespace):
+    return new_namespace()
+
+
+@pytest.fixture
+def bucket(monkeypatch):
+    """Like `gcs`, at an address that pods can reach."""
+    from forestage.emulator import Emulator
+
+    assert settings.HOST, "set FORESTAGE_TEST_HOST to this machine's address as pods see it (docs/testing.md)"
+    with Emulator(host=settings.HOST) as emulator:
+        emulator.create_bucket("b")
+        monkeypatch.setenv("STORAGE_EMULATOR_HOST", emulator.url)
+        yield emulator
