@@ -1,4 +1,4 @@
-"""Fixtures for tests marked `cluster`. A conftest.py gets them with `from tests.cluster.fixtures import *`."""
+"""Fixtures for tests marked `cluster`, for any conftest.py to import."""
 
 import secrets
 
