@@ -1,0 +1,44 @@
+"""How much there is to fetch, and how much of it lands on each node."""
+
+import math
+from dataclasses import dataclass
+
+from forestage.errors import ForestageError
+from forestage.planning.catalog import catalog
+from forestage.planning.disks import MIB
+from forestage.planning.request import Request
+from forestage.units import parse_size
+
+_BLOCK = 4096
+_LARGEST = 1024**6
+
+
+@dataclass(frozen=True)
+class Dataset:
+    bytes: int
+    files: int
+    files_assumed: bool
+    shards: int
+    copies: int  # how many times the whole of it is read from the bucket
+    node_disk_bytes: int
+
+
+def measure(request: Request) -> Dataset | None:
+    shards, copies = (request.nodes, 1) if request.shard else (1, request.nodes)
+    if request.source:
+        from forestage.storage.manifest import is_manifest, load_manifest, snapshot
+        from forestage.storage.uri import Uri
+
+        uri = Uri.parse(request.source)
+        manifest = load_manifest(uri) if is_manifest(uri) else snapshot(uri)
+        on_disk = manifest.disk_bytes(shards)
+        return Dataset(manifest.total_bytes, manifest.file_count, False, shards, copies, on_disk)
+    if not request.dataset_size:
+        return None
+    size = parse_size(request.dataset_size)
+    if size > _LARGEST:
+        raise ForestageError(f"The dataset size {request.dataset_size} is over the limit of 1024 PiB.")
+    files = request.files or math.ceil(size / MIB / catalog()["assumptions"]["file_mib"])
+    # A file takes at least one block, and on average wastes half of its last one.
+    on_disk = max(size + request.files * _BLOCK // 2, request.files * _BLOCK)
+    return Dataset(size, files, not request.files, shards, copies, math.ceil(on_disk / shards))
