@@ -1,8 +1,13 @@
-"""Service accounts with the rights of those that Kubeflow runs pipeline steps as.
+"""Namespaces whose service accounts have the rights of those that Kubeflow runs pipeline steps as.
 
 `pipeline-runner` follows Kubeflow Pipelines 2.17, and `default-editor` a Kubeflow 26.03 profile with every
 training operator's aggregated roles. Rights over APIs that these tests do not install are left out.
 """
+
+import contextlib
+import secrets
+
+from tests.cluster.api import Namespace, wait_for
 
 _ALL = ["*"]
 _READ = ["get", "list", "watch"]
@@ -39,7 +44,7 @@ RIGHTS = {
 _RBAC = "rbac.authorization.k8s.io"
 
 
-def add_accounts(namespace):
+def _add_accounts(namespace):
     for name, rights in RIGHTS.items():
         metadata = {"name": name}
         rules = [
@@ -53,3 +58,19 @@ def add_accounts(namespace):
         namespace.create("serviceaccounts", {"metadata": metadata})
         namespace.create(f"{_RBAC}/v1/roles", {"metadata": metadata, "rules": rules})
         namespace.create(f"{_RBAC}/v1/rolebindings", {"metadata": metadata, **binding})
+
+
+@contextlib.contextmanager
+def profile(cluster, level="baseline"):
+    """A new namespace that enforces this PodSecurity level."""
+    namespace = Namespace(cluster, f"forestage-test-{secrets.token_hex(3)}")
+    metadata = {"name": namespace.name, "labels": {"pod-security.kubernetes.io/enforce": level}}
+    cluster.call("POST", "/api/v1/namespaces", {"metadata": metadata})
+    try:
+        _add_accounts(namespace)
+        wait_for("the default account", lambda: namespace.get("serviceaccounts", "default"))
+        yield namespace
+    finally:
+        cluster.call("DELETE", f"/api/v1/namespaces/{namespace.name}")
+        # Agents would spend their long grace period on a bucket that has gone.
+        namespace.delete("pods", gracePeriodSeconds=1)

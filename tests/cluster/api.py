@@ -18,12 +18,12 @@ PATIENCE = 240
 """Seconds that a test waits for what takes a few on an idle machine."""
 
 
-def wait_for(what, check, timeout=PATIENCE):
+def wait_for(what, check, timeout=PATIENCE, pause=0.3):
     """The first true value that `check` returns."""
     deadline = time.monotonic() + timeout
     while not (value := check()):
         assert time.monotonic() < deadline, f"waited {timeout} s for {what}"
-        time.sleep(0.3)
+        time.sleep(pause)
     return value
 
 
@@ -100,6 +100,11 @@ class Namespace:
         """Without a name, all of that kind."""
         path = self._path(kind, name).rstrip("/")
         self.cluster.call("DELETE", path, propagationPolicy="Background", **options)
+
+    def has_succeeded(self, kind):
+        """Whether the operator calls a job of this kind a success."""
+        conditions = [each for job in self.list(kind) for each in job.get("status", {}).get("conditions", [])]
+        return any((each["type"], each["status"]) == ("Succeeded", "True") for each in conditions)
 
     def log(self, pod, container):
         try:

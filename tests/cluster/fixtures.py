@@ -1,6 +1,6 @@
 """Fixtures for tests marked `cluster`, for any conftest.py to import."""
 
-import secrets
+import contextlib
 
 import pytest
 
@@ -31,26 +31,16 @@ def require(cluster):
 @pytest.fixture
 def new_namespace(cluster):
     """Makes namespaces at a PodSecurity level, with the accounts `pipeline-runner` and `default-editor`."""
-    from tests.cluster.accounts import add_accounts
-    from tests.cluster.api import Namespace, wait_for
+    from tests.cluster.accounts import profile
 
-    made = []
+    with contextlib.ExitStack() as cleanup:
 
-    def make(level="baseline"):
-        space = Namespace(cluster, f"forestage-test-{secrets.token_hex(3)}")
-        metadata = {"name": space.name, "labels": {"pod-security.kubernetes.io/enforce": level}}
-        cluster.call("POST", "/api/v1/namespaces", {"metadata": metadata})
-        made.append(space)
-        add_accounts(space)
-        wait_for("the default account", lambda: space.get("serviceaccounts", "default"))
-        return space
+        def make(level="baseline"):
+            made = cleanup.enter_context(profile(cluster, level))
+            cleanup.callback(lambda: print(made.describe()))
+            return made
 
-    yield make
-    for space in made:
-        print(space.describe())
-        cluster.call("DELETE", f"/api/v1/namespaces/{space.name}")
-        # Agents would spend their long grace period on a bucket that has gone.
-        space.delete("pods", gracePeriodSeconds=1)
+        yield make
 
 
 @pytest.fixture
