@@ -6,10 +6,10 @@ from typing import Any
 from forestage.errors import ForestageError
 from forestage.planning.catalog import Machine, catalog, find_machine
 from forestage.planning.disks import boot_disk_usable_bytes, data_disk, find_tier
-from forestage.planning.request import DEFAULT_OUTPUT_SIZE, whole_number
+from forestage.planning.request import DEFAULT_OUTPUT_SIZE, byte_count, whole_number
 from forestage.planning.ssd import EPHEMERAL, RAW_BLOCK, fewest_ssds, overflow
 from forestage.progress import log
-from forestage.units import format_size, parse_size
+from forestage.units import format_size
 
 
 def check_job(params: Mapping[str, Any]) -> dict[str, Any]:
@@ -41,7 +41,7 @@ def check_job(params: Mapping[str, Any]) -> dict[str, Any]:
     if params.get("data_volume"):
         return further
 
-    data, output = parse_size(text("data_size", "0")), parse_size(text("output_size", DEFAULT_OUTPUT_SIZE))
+    data, output = byte_count(text("data_size", "0"))(text("output_size", DEFAULT_OUTPUT_SIZE))
     cache = text("cache", "emptydir").lower()
     if cache != "emptydir":
         if tier:

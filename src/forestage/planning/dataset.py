@@ -3,14 +3,11 @@
 import math
 from dataclasses import dataclass
 
-from forestage.errors import ForestageError
 from forestage.planning.catalog import catalog
 from forestage.planning.disks import MIB
-from forestage.planning.request import Request
-from forestage.units import parse_size
+from forestage.planning.request import Request, byte_count
 
 _BLOCK = 4096
-_LARGEST = 1024**6
 
 
 @dataclass(frozen=True)
@@ -35,9 +32,7 @@ def measure(request: Request) -> Dataset | None:
         return Dataset(manifest.total_bytes, manifest.file_count, False, shards, copies, on_disk)
     if not request.dataset_size:
         return None
-    size = parse_size(request.dataset_size)
-    if size > _LARGEST:
-        raise ForestageError(f"The dataset size {request.dataset_size} is over the limit of 1024 PiB.")
+    size = byte_count(request.dataset_size)
     files = request.files or math.ceil(size / MIB / catalog()["assumptions"]["file_mib"])
     # A file takes at least one block, and on average wastes half of its last one.
     on_disk = max(size + request.files * _BLOCK // 2, request.files * _BLOCK)

@@ -7,9 +7,8 @@ from forestage.errors import ForestageError
 from forestage.planning.catalog import Machine, catalog, one_of
 from forestage.planning.dataset import Dataset
 from forestage.planning.disks import GIB, Disk, boot_disk, data_disk, find_tier
-from forestage.planning.request import DEFAULT_OUTPUT_SIZE, Request
+from forestage.planning.request import DEFAULT_OUTPUT_SIZE, Request, byte_count
 from forestage.planning.ssd import EPHEMERAL, RAW_BLOCK, LocalSsd, fewest_ssds, local_ssd, overflow
-from forestage.units import parse_size
 
 
 @dataclass(frozen=True)
@@ -36,7 +35,7 @@ def lay_out(request: Request, machine: Machine, dataset: Dataset | None) -> Layo
             f"The catalogue has no local SSD for {machine.name}, so it has no raw block mode."
         )
     data = dataset.node_disk_bytes if dataset else 0
-    output = parse_size(request.output_size or DEFAULT_OUTPUT_SIZE)
+    output = byte_count(request.output_size or DEFAULT_OUTPUT_SIZE)
     boot = boot_disk(machine, tier, _boot_gib(request.boot_disk_size), request.disk_type)
     disk = data_disk(machine, tier, data + output, request.data_disk_type)
 
@@ -48,7 +47,7 @@ def lay_out(request: Request, machine: Machine, dataset: Dataset | None) -> Layo
         notes.append(f"{too_much.reason} This plan uses a data disk.")
         if dataset and too_much.shards:
             nodes = too_much.shards * dataset.shards
-            notes.append(f"The other way out is sharding: with --shard --nodes {nodes}, the SSDs hold it.")
+            notes.append(f"The other way out is sharding: with --shard, the SSDs of {nodes} nodes hold it.")
     if ssd and mode == RAW_BLOCK:
         notes.append("Raw block SSDs need `forestage render node-ssd` applied, and jobs with cache local-pv.")
     attached = ssd or (local_ssd(machine, machine.ssd_counts[0], mode) if machine.ssds_bundled else None)
@@ -60,4 +59,4 @@ def _boot_gib(size: str) -> int:
     if not size:
         return int(catalog()["defaults"]["boot_gib"])
     # A bare number is GiB here, as it is for gcloud's --disk-size.
-    return int(size) if size.strip().isdecimal() else math.ceil(parse_size(size) / GIB)
+    return int(size) if size.strip().isdecimal() else math.ceil(byte_count(size) / GIB)

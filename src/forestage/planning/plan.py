@@ -116,7 +116,7 @@ def _unknown_costs(
     if not request.node_price:
         yield "The price of the nodes and their GPUs, usually most of the bill (--node-price)."
     elif machine.ssds_bundled:
-        yield "Whether your node price includes the bundled SSDs. It is taken to, so they are not added again."
+        yield "Whether your node price includes the bundled SSDs: it is assumed to."
     if not dataset:
         yield "The dataset, so there is no GCS cost or prefetch time (--dataset-size or --source)."
         return
@@ -140,4 +140,4 @@ def _unknown_speeds(machine: Machine, layout: Layout) -> Iterator[str]:
         yield f"How far the SSDs fall short of these speeds, which need {machine.ssd_full_speed_vcpus} vCPUs."
     disks = [layout.boot_disk] if layout.data_on_ssd else [layout.boot_disk, layout.data_disk]
     if unlimited := sorted({disk.type for disk in disks} - set(machine.speed_limits)):
-        yield f"The limit that {machine.name} puts on the speed of {' and '.join(unlimited)}: it may be lower."
+        yield f"The machine's own limit on {' and '.join(unlimited)}, which may be below the speed shown."

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from forestage.errors import ForestageError
+from forestage.units import parse_size
 
 DEFAULT_OUTPUT_SIZE = "10Gi"
 _LARGEST = 10**12
+_LARGEST_SIZE = 1024**6
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,6 +58,12 @@ def _number(name: str, value: float | str, least: int) -> float:
     if not least <= number <= _LARGEST:
         raise ForestageError(f"{name} must be a number from {least} to {_LARGEST:,}, not {value!r}.")
     return number
+
+
+def byte_count(text: str) -> int:
+    if (size := parse_size(text)) > _LARGEST_SIZE:
+        raise ForestageError(f"The size {text} is over the limit of 1024 PiB.")
+    return size
 
 
 def whole_number(name: str, value: float | str, least: int) -> int:

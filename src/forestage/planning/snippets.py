@@ -41,7 +41,7 @@ def _gcloud(machine: Machine, layout: Layout, nodes: int) -> str:
     boot = layout.boot_disk
     lines = [
         f"gcloud container node-pools create {_pool_name(machine)}",
-        # --num-nodes counts for each zone, so one zone is named: a regional cluster would get three times as many.
+        # --num-nodes counts for each zone: without one named, a regional cluster gets three times as many.
         '--cluster="$CLUSTER" --location="$LOCATION" --node-locations="$ZONE"',
         f"--machine-type={machine.name} --num-nodes={nodes}",
         f"--disk-type={boot.type} --disk-size={boot.size_gib}",

@@ -59,7 +59,8 @@ def _disk_rows(plan: dict[str, Any]) -> list[Sequence[str]]:
 
     rows = [row("boot", plan["boot_disk"])]
     if ssd := plan["local_ssd"]:
-        size = f"{ssd['count']} x {ssd['size_gib'] // ssd['count']} GiB, {format_size(ssd['usable_bytes'])} usable"
+        each, usable = ssd["size_gib"] // ssd["count"], format_size(ssd["usable_bytes"])
+        size = f"{ssd['count']} x {each} GiB, {usable} usable"
         rows.append(("local SSD", ssd["mode"], size, "", speeds(ssd)))
     return [*rows, row("data" if plan["data_on"] == "data_disk" else "data (not needed)", plan["data_disk"])]
 
