@@ -1,0 +1,96 @@
+"""What a file itself tells about whether its writer has finished."""
+
+import contextlib
+import ctypes
+import fcntl
+import fnmatch
+import os
+import re
+import signal
+import sys
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+import google_crc32c
+
+LOG_NAMES = (
+    *("*.log", "*.log.*", "*.out", "*.err", "*.jsonl", "*.ndjson", "*.csv", "*.tsv", "*.wandb"),
+    *("*tfevents*", "log", "*log.txt", "log*.txt", "stdout*", "stderr*"),
+)
+_LOG_NAME = re.compile("|".join(map(fnmatch.translate, LOG_NAMES)), re.IGNORECASE)
+_BLOCK = 1 << 20
+
+
+def is_log(path: str) -> bool:
+    """Whether any beginning of the file is worth having, so that it may be stored while it grows."""
+    return _LOG_NAME.match(path.rpartition("/")[2]) is not None
+
+
+def whole_archive(path: str) -> bool | None:
+    """Whether a zip archive has its ending; None for other files. `torch.save` and Keras write zips."""
+    try:
+        with open(path, "rb") as file:
+            return zipfile.is_zipfile(file) if file.read(4) == b"PK\x03\x04" else None
+    except OSError:
+        return None
+
+
+def checksum(path: str, size: int, copy: BinaryIO | None = None) -> int | None:
+    """The crc32c of the file's first `size` bytes, or None if it has fewer."""
+    crc32c = 0
+    try:
+        with open(path, "rb") as file:
+            while size and (block := file.read(min(size, _BLOCK))):
+                crc32c = google_crc32c.extend(crc32c, block)
+                size -= len(block)
+                if copy:
+                    copy.write(block)
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+        return None
+    return None if size else crc32c
+
+
+class WriterProbe:
+    """Asks the kernel whether any process has a file open for writing: it then refuses a read lease.
+
+    Unlike /proc, that works across containers and users without SYS_PTRACE, and sees mapped files too.
+    """
+
+    def __init__(self, scratch: Path) -> None:
+        closed = scratch / "probe"
+        closed.touch()
+        # NFS refuses every lease.
+        self._works = sys.platform == "linux" and not _lease_refused(str(closed))
+
+    def is_open(self, path: str) -> bool:
+        return self._works and _lease_refused(path)
+
+
+def _lease_refused(path: str) -> bool:
+    with contextlib.ExitStack() as stack:
+        try:
+            descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+            stack.callback(os.close, descriptor)
+            # A writer that arrives during the lease sends a signal. SIGIO would kill us; SIGURG is ignored.
+            fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)
+            with _as_user(os.fstat(descriptor).st_uid):
+                fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+    return False
+
+
+@contextlib.contextmanager
+def _as_user(uid: int) -> Iterator[None]:
+    """Only a file's owner gets a lease, as containers lack CAP_LEASE. This changes no other thread."""
+    if uid == os.geteuid():
+        yield
+        return
+    libc = ctypes.pythonapi
+    libc.setfsuid(uid)
+    try:
+        yield
+    finally:
+        libc.setfsuid(os.geteuid())

@@ -1,0 +1,47 @@
+"""`forestage agent`, which runs in each training pod, and `forestage publish`."""
+
+import contextlib
+import os
+
+import click
+
+from forestage.errors import ForestageError
+from forestage.progress import log
+from forestage.units import format_size
+
+_TERMINATION_LOG = "/dev/termination-log"
+
+
+@click.command("agent", hidden=True)
+@click.option("--warm", is_flag=True, help="Only fill the node's cache with the job's inputs.")
+def agent_command(warm: bool) -> None:
+    """Prepare a training pod, and sync its results. The templates start this."""
+    from forestage.agent.config import Config
+    from forestage.agent.sidecar import run_agent, warm_cache
+
+    try:
+        (warm_cache if warm else run_agent)(Config.from_environment(os.environ, warm=warm))
+    except (ForestageError, OSError) as error:
+        with contextlib.suppress(OSError), open(_TERMINATION_LOG, "r+b") as file:
+            file.write(str(error).encode(errors="replace")[:4096])
+        raise
+
+
+@click.command("publish")
+@click.argument("run")
+def publish_command(run: str) -> None:
+    """Mark the results of a finished job as complete, and delete its syncs.
+
+    A pipeline does this itself. Use it after a job that you started with `forestage apply` or kubectl has
+    succeeded. RUN is the job's folder, such as gs://my-bucket/results/my-job.
+    """
+    from forestage.results.run import Run
+    from forestage.storage.uri import Uri
+
+    job = Run(Uri.parse(run))
+    latest = job.latest_attempt()
+    if latest is None:
+        raise ForestageError(f"no job has run in {job.uri}. Give the job's own folder: <results>/<name>.")
+    result = job.publish(*latest)
+    log.info(f"Published {len(result.files):,} files, {format_size(result.total_bytes)}.")
+    click.echo(job.uri)
