@@ -1,0 +1,1 @@
+"""Races forestage against other tools. docs/benchmarks.md describes the method."""
