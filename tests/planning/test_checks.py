@@ -8,7 +8,9 @@ from click.testing import CliRunner
 from forestage.cli.main import main
 from forestage.errors import ForestageError
 from forestage.planning.checks import check_job
+from forestage.planning.request import DEFAULT_OUTPUT_SIZE
 from forestage.progress import log
+from forestage.templates.prototypes import find_prototype
 from forestage.templates.render import render
 
 
@@ -23,6 +25,16 @@ def messages(caplog, monkeypatch):
 def test_jobs_without_a_google_machine_type_pass_untouched():
     assert check_job({"gpus": 99, "data_size": "9PB"}) == {}
     assert check_job({"cloud": "EKS", "machine_type": "p5.48xlarge", "gpus": 8}) == {}
+
+
+def test_an_unknown_cloud_waits_and_gpu_slices_are_not_counted_as_gpus():
+    assert check_job({"cloud": "auto", "machine_type": "g2-standard-8", "disk_tier": "high"}) == {}
+    sliced = {"machine_type": "a2-highgpu-1g", "gpus": 2, "gpu_resource": "mig-1g.5gb"}
+    assert check_job(sliced)["accelerator"] == "nvidia-tesla-a100"
+
+
+def test_the_default_output_size_is_the_jobs_own():
+    assert find_prototype("tfjob").params["output_size"].default == DEFAULT_OUTPUT_SIZE
 
 
 def test_names_become_those_on_the_node_labels():
@@ -53,7 +65,7 @@ def test_refusals(params, message):
 def test_a_tier_adds_no_disk_where_bundled_ssds_hold_the_data():
     params = {"machine_type": "a3-highgpu-1g", "disk_tier": "high"}
     assert "data_volume" not in check_job({**params, "data_size": "500Gi"})
-    assert check_job({**params, "data_size": "970Gi"})["data_volume"]["size"] == "1000Gi"
+    assert check_job({**params, "data_size": "975Gi"})["data_volume"]["size"] == "1000Gi"
 
 
 def test_a_data_volume_of_the_users_own_is_kept():
@@ -77,7 +89,7 @@ def test_the_logged_command_prints_the_class_that_the_job_claims(messages):
 
 def test_the_rendered_job_has_the_volume_and_the_selector():
     params = {"name": "a", "image": "i", "agent_image": "j", "command": ["true"], "cloud": "gke", "gpus": 1}
-    params |= {"machine_type": "g2-standard-8", "disk_tier": "high", "data_size": "480Gi"}
+    params |= {"machine_type": "g2-standard-8", "disk_tier": "high", "data_size": "485Gi"}
     job = render("tfjob", params | check_job(params))[-1]
     pod = job["spec"]["tfReplicaSpecs"]["Worker"]["template"]["spec"]
     [volume] = [volume for volume in pod["volumes"] if volume["name"] == "forestage"]

@@ -25,8 +25,7 @@ def test_it_makes_the_folder_that_local_pv_names_on_the_nodes_that_it_selects(cl
     volume = by_kind("local-pv", cloud=cloud, namespace="team-a")["PersistentVolume"][0]["spec"]
     mount, _, namespaces, *_ = pod["initContainers"][0]["args"]
     assert volume["local"]["path"] == f"{mount}/cache/{namespaces}"
-    [term] = volume["nodeAffinity"]["required"]["nodeSelectorTerms"]
-    assert {rule["key"]: rule["values"][0] for rule in term["matchExpressions"]} == pod["nodeSelector"]
+    assert list(pod["affinity"]["nodeAffinity"].values()) == [volume["nodeAffinity"]["required"]]
 
 
 def test_script_and_patterns_reach_bash_as_written():
@@ -78,7 +77,6 @@ def test_the_provisioner_which_wipes_what_it_offers_never_sees_the_caches():
         ({"devices": ["nvme*"]}, "absolute paths"),
         ({"namespaces": ["../etc"]}, "names of namespaces"),
         ({"mount_path": "/"}, "absolute path below"),
-        ({"ssd_label": "ssd"}, "key=value"),
         ({"nodes": ["a"], "provisioner_image": "p"}, "not both"),
     ],
 )

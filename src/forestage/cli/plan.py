@@ -19,7 +19,7 @@ _PARTS = ["gcloud", "terraform", "cluster-toolkit", "storage-class"]
 @click.option("--files", type=int, help="Files in the dataset.  [default: one for each MiB]")
 @click.option("--source", metavar="URI", help="A gs:// dataset or manifest, listed for its size and files.")
 @click.option("--shard", is_flag=True, help="Each node holds only its share of the dataset.")
-@click.option("--output-size", metavar="SIZE", help="Room for each node's outputs.  [default: 10Gi]")
+@click.option("--output-size", metavar="SIZE", help="Room for each node's outputs.  [default: 5Gi]")
 @click.option("--hours", type=float, help="How long the nodes run.  [default: 1]")
 @click.option("--disk-tier", metavar="TIER", help="low, medium, high, ultra or best.  [default: medium]")
 @click.option("--disk-type", metavar="TYPE", help="The boot disk's type, in place of the tier's.")

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from forestage.errors import ForestageError
-from forestage.planning.catalog import Machine, catalog, find_machine
+from forestage.errors import ForestageError, unknown_name
+from forestage.planning.catalog import Machine, catalog, find_machine, machines
 from forestage.planning.disks import boot_disk_usable_bytes, data_disk, find_tier
 from forestage.planning.request import DEFAULT_OUTPUT_SIZE, byte_count, whole_number
 from forestage.planning.ssd import EPHEMERAL, RAW_BLOCK, fewest_ssds, overflow
@@ -22,7 +22,10 @@ def check_job(params: Mapping[str, Any]) -> dict[str, Any]:
         return str(params.get(name) or default).strip()
 
     machine_type, disk_tier = text("machine_type"), text("disk_tier")
-    on_gke = text("cloud", "gke").lower().startswith("gke")
+    cloud = text("cloud", "gke").lower()
+    if cloud == "auto" and machine_type:
+        return {}  # checked again once the cluster has been asked
+    on_gke = cloud.startswith("gke")
     if disk_tier and not (machine_type and on_gke):
         raise ForestageError(
             "disk_tier needs cloud gke and a machine_type, as the disk that a tier means depends on the "
@@ -32,6 +35,13 @@ def check_job(params: Mapping[str, Any]) -> dict[str, Any]:
         return {}
 
     gpus = whole_number("gpus", text("gpus", "0"), least=0)
+    if "mig-" in text("gpu_resource"):
+        gpus = min(gpus, 1)  # they are slices of a GPU
+    if machine_type.lower().replace("_", "-") not in machines():
+        raise ForestageError(
+            f"{unknown_name('machine type', machine_type, machines())} To run on it unchecked, drop "
+            "machine_type and put node.kubernetes.io/instance-type in node_selector."
+        )
     # A job without GPUs may run on any node of the machine type, whatever GPU that has.
     machine = find_machine(machine_type, text("accelerator") if gpus else "", gpus)
     further: dict[str, Any] = {"machine_type": machine.name}
@@ -41,7 +51,7 @@ def check_job(params: Mapping[str, Any]) -> dict[str, Any]:
     if params.get("data_volume"):
         return further
 
-    data, output = byte_count(text("data_size", "0"))(text("output_size", DEFAULT_OUTPUT_SIZE))
+    data, output = byte_count(text("data_size", "0")), byte_count(text("output_size", DEFAULT_OUTPUT_SIZE))
     cache = text("cache", "emptydir").lower()
     if cache != "emptydir":
         if tier:

@@ -93,14 +93,14 @@ def make_plan(**options: Any) -> Plan:
     price_run(request, machine, lay_out(request, machine, None), None, prices)
     dataset = measure(request)
     layout = lay_out(request, machine, dataset)
+    write_speed = layout.data_store.write_speed
     return Plan(
         request=request,
         machine=machine,
         dataset=dataset,
         layout=layout,
         cost=price_run(request, machine, layout, dataset, prices),
-        prefetch=dataset
-        and estimate_prefetch(dataset, layout.data_store.write_speed, request.download_speed),
+        prefetch=estimate_prefetch(dataset, write_speed, request.download_speed) if dataset else None,
         unknowns=[
             *_unknown_costs(request, machine, dataset, prices),
             *_unknown_speeds(machine, layout),

@@ -7,7 +7,7 @@ from pathlib import Path
 from forestage.errors import ForestageError
 from forestage.units import parse_size
 
-DEFAULT_OUTPUT_SIZE = "10Gi"
+DEFAULT_OUTPUT_SIZE = "5Gi"  # as for a job
 _LARGEST = 10**12
 _LARGEST_SIZE = 1024**6
 

@@ -69,7 +69,7 @@ def _cost_rows(cost: dict[str, Any]) -> list[Sequence[str]]:
     def dollars(amount: float | None) -> str:
         return "" if amount is None else f"${amount:,.{4 if 0 < amount < 1 else 2}f}"
 
-    lines = [*cost["lines"], cost | {"item": "total", "quantity": ""}]
+    lines: list[dict[str, Any]] = [*cost["lines"], cost | {"item": "total", "quantity": ""}]
     return [
         (line["item"], line["quantity"], dollars(line["per_hour"]), dollars(line["run"])) for line in lines
     ]
