@@ -19,7 +19,7 @@ class LineReader:
         self._response: BaseHTTPResponse | None = None
 
     def open(self, query: Mapping[str, str | int], *, idle: float) -> Iterator[bytes]:
-        """Whole lines. Half a line before a broken connection is dropped; too long a line loses its middle."""
+        """Whole lines. One cut by a broken connection is dropped; one that is too long loses its middle."""
         self._response = self._api.stream(self._path, query, idle=idle)
         return self._lines(self._response)
 

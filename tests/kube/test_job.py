@@ -1,0 +1,126 @@
+"""A job's state through disconnects, and whichever of its two watches is ahead."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from forestage.jobs.kube import events
+from forestage.jobs.kube.job import KubernetesJob
+from forestage.jobs.kube.lease import Lease
+from tests.kube.fake_api import BREAK, Collection, discovery, refusal
+from tests.kube.objects import at, condition, exited, pod, tfjob, until, waiting
+
+GONE = {"type": "ERROR", "object": {"code": 410, "message": "too old resource version"}}
+EVENTS = "/api/v1/namespaces/team/events"
+
+
+@pytest.fixture
+def world(server, api, monkeypatch):
+    monkeypatch.setattr(events, "_FIRST_PAUSE", 0.02)
+    server.routes["/apis/kubeflow.org/v1"] = discovery(TFJob="tfjobs")
+    server.routes[EVENTS] = {"items": []}
+    jobs = Collection(server, "/apis/kubeflow.org/v1/namespaces/team/tfjobs")
+    pods = Collection(server, "/api/v1/namespaces/team/pods")
+    jobs.put(tfjob())
+    lease = Lease(api, {"metadata": {"name": "job-lease", "uid": "uid-lease"}}, 240)
+    job = KubernetesJob(api, tfjob(), lease)
+
+    def state(wanted):
+        return until(lambda: wanted(now := job.observe(0.05)) and now)
+
+    yield SimpleNamespace(job=job, jobs=jobs, pods=pods, lease=lease, state=state)
+    job.detach()
+
+
+@pytest.fixture
+def training(world):
+    world.pods.put(pod())
+    world.state(lambda state: state.pods)
+    return world
+
+
+def test_a_watch_resumes_where_it_broke(training, server):
+    training.pods.send(b'{"type": "MODIF')
+    training.pods.send(BREAK)
+    training.pods.put(pod(exited(3)))
+    assert training.state(lambda state: state.pods[0].trainer_exit).pods[0].trainer_exit.code == 3
+    asked = [
+        query.get("resourceVersion") for _, route, query, _ in server.requests if route.endswith("/pods")
+    ]
+    assert asked == [None, "1", "2"]
+
+
+def test_a_pod_that_vanished_behind_a_410_is_remembered_as_disrupted(training):
+    training.pods.deaf = True
+    training.pods.put(pod(), "DELETED")
+    training.pods.send(GONE)
+    (lost,) = training.state(lambda state: state.pods[0].gone).pods
+    assert (lost.replica, lost.disruption) == ("worker-0", "killed")
+
+
+@pytest.mark.parametrize(
+    ("job", "event", "phase"),
+    [
+        (tfjob(), "DELETED", "deleted"),
+        (tfjob(condition("Succeeded"), condition("Running", "False")), "MODIFIED", "succeeded"),
+        (tfjob(condition("Failed")), "MODIFIED", "failed"),
+    ],
+)
+def test_pods_that_go_with_their_job_are_not_disrupted_though_their_news_comes_first(
+    training, job, event, phase
+):
+    training.jobs.deaf = True
+    training.jobs.put(job, event)
+    training.pods.put(pod(deleted=20), "DELETED")
+    state = training.state(lambda state: state.pods[0].gone)
+    assert (state.phase, state.pods[0].disruption) == (phase, "")
+
+
+def test_a_failed_job_comes_with_its_cause_though_the_pods_news_is_late(training):
+    training.pods.deaf = True
+    training.pods.put(pod(exited(143, 19), phase="Failed", deleted=18))
+    training.jobs.put(tfjob(condition("Failed", reason="TFJobFailed", message="1 Worker failed")))
+    state = training.state(lambda state: state.phase == "failed")
+    assert (state.message, state.pods[0].disruption) == ("TFJobFailed: 1 Worker failed", "killed")
+
+
+def test_suspension_queues_and_preempts(training):
+    training.jobs.put(tfjob(condition("Suspended")))
+    training.pods.put(pod(deleted=20))
+    state = training.state(lambda state: state.pods[0].disruption)
+    assert (state.phase, state.pods[0].disruption) == ("queued", "preempted")
+
+
+def test_a_lease_that_ran_out_in_an_outage_is_a_disruption(training):
+    training.lease.duration = 0
+    training.jobs.put(tfjob(), "DELETED")
+    assert training.state(lambda state: state.phase == "failed").pods[0].disruption == "lost"
+
+
+def test_pods_of_an_earlier_job_of_the_same_name_do_not_count(training):
+    old = pod(exited(1), index=5)
+    old["metadata"]["creationTimestamp"] = at(-60)
+    training.pods.put(old)
+    training.pods.put(pod(exited(0)))
+    assert len(training.state(lambda state: state.pods[0].trainer_exit).pods) == 1
+
+
+def warning(kind, name, reason, message):
+    subject = {"kind": kind, "name": name}
+    return {"involvedObject": subject, "reason": reason, "message": message, "lastTimestamp": at(2)}
+
+
+def test_events_explain_missing_pods_and_stuck_mounts(world, server):
+    ours = warning("TFJob", "job", "FailedCreatePod", "exceeded quota")
+    mount = warning("Pod", "job-worker-0", "FailedMount", "no such path")
+    server.routes[EVENTS] = {"items": [ours, mount, warning("TFJob", "job2", "Other", "not ours")]}
+    world.state(lambda state: state.message == "TFJob job: FailedCreatePod: exceeded quota")
+    world.pods.put(pod(waiting("PodInitializing"), waiting("PodInitializing"), phase="Pending"))
+    state = world.state(lambda state: state.pods)
+    assert (state.message, state.pods[0].waiting) == ("", "FailedMount: no such path")
+
+
+def test_without_events_the_user_is_told_where_to_look(world, server):
+    server.routes[EVENTS] = refusal(403)
+    message = world.state(lambda state: "kubectl describe -n team tfjob job" in state.message).message
+    assert "Is its operator running?" in message
