@@ -1,0 +1,22 @@
+fail() {
+  echo "forestage: $*" >&2
+  [ ! -w /dev/termination-log ] || echo "$*" >/dev/termination-log
+  exit 1
+}
+
+need_mpi() {
+  if [ "$implementation" = Intel ] && ! command -v mpirun >/dev/null && [ -r /opt/intel/oneapi/setvars.sh ]; then
+    . /opt/intel/oneapi/setvars.sh >/dev/null
+  fi
+  command -v mpirun >/dev/null ||
+    fail "the image has no mpirun on its PATH. Install MPI in it, for example the package openmpi-bin."
+  case $(mpirun --version 2>&1) in
+  *Intel*MPI*) found=Intel ;;
+  *HYDRA*) found=MPICH ;;
+  *"Open MPI"* | *OpenRTE*) found=OpenMPI ;;
+  *) found=$implementation ;;
+  esac
+  [ "$found" = "$implementation" ] ||
+    fail "the image's mpirun is $found, not $implementation. Set mpi_implementation=$found."
+  work=$(mktemp -d) || fail "the image has no writable /tmp."
+}

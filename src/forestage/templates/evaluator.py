@@ -1,0 +1,91 @@
+"""Runs Jsonnet, and turns its failures into messages that name the user's file and line."""
+
+import json
+import os
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import _jsonnet
+
+from forestage.errors import ForestageError
+from forestage.templates.library import BUILT_IN, SOURCES, Library
+from forestage.templates.values import Code
+
+_CLOUD_INDEX = str(BUILT_IN / "lib" / "clouds.libsonnet")
+_PLACE = re.compile(r"(.+?):\(?(\d+):\d+[-\d:()]*")
+_MAX_STACK = 500
+_FRAMES_SHOWN = 4
+
+
+class Evaluator:
+    def __init__(self, library: Library) -> None:
+        self._library = library
+        self._generated = {
+            _CLOUD_INDEX: self.expression({name: Import(path) for name, path in library.clouds().items()})
+        }
+
+    def expression(self, value: Any, label: str = "") -> str:
+        """Jsonnet for `value`. Data goes as JSON; `Code` becomes a file named after its parameter."""
+        if isinstance(value, Import):
+            return f"(import {json.dumps(value, ensure_ascii=False)})"
+        if isinstance(value, Code):
+            path = f"{SOURCES}/<{label}>"
+            self._generated[path] = value.removeprefix("\ufeff")
+            return self.expression(Import(path))
+        if isinstance(value, Mapping):
+            fields = (
+                f"{self.expression(key)}:{self.expression(inner, f'{label}.{key}'.lstrip('.'))}"
+                for key, inner in value.items()
+            )
+            return f"{{{','.join(fields)}}}"
+        return json.dumps(value, ensure_ascii=False)
+
+    def run(self, path: str, text: str, variables: Mapping[str, str] | None = None) -> Any:
+        """Evaluates `text` as the file `path`. `variables` holds the Jsonnet behind each std.extVar."""
+        if "\0" in text:
+            raise ForestageError(f"{_shown(path)} holds a NUL byte. Save it as UTF-8.")
+        try:
+            output = _jsonnet.evaluate_snippet(
+                path,
+                text,
+                ext_codes=dict(variables or {}),
+                import_callback=self._import,
+                max_stack=_MAX_STACK,
+                max_trace=0,
+                # The default collects after every thousand objects, which takes longer than the work.
+                gc_min_objects=200_000,
+            )
+            return json.loads(output)
+        except RuntimeError as error:
+            raise ForestageError(_explain(str(error))) from None
+
+    def _import(self, folder: str, relative: str) -> tuple[str, bytes]:
+        path = relative if relative in self._generated else self._library.find(relative, folder)
+        if path is None:
+            raise RuntimeError("no such file beside the importing one, or in any templates folder")
+        return path, (self._generated[path] if path in self._generated else self._library.read(path)).encode()
+
+
+class Import(str):
+    """The path of a Jsonnet file, standing for its value."""
+
+
+def _shown(path: str) -> str:
+    return path.removeprefix(f"{SOURCES}/").removeprefix(f"{os.getcwd()}/")
+
+
+def _explain(report: str) -> str:
+    kind, _, rest = report.partition(": ")
+    message, *frames = rest.rstrip().split("\n\t")
+    if kind == "STATIC ERROR" and (place := _PLACE.match(message)):
+        return f"{_shown(place[1])}:{place[2]}: {message[place.end() :].lstrip(': ')}"
+    if message.startswith("max stack frames exceeded"):
+        message = f"runaway recursion: stopped after {_MAX_STACK} nested calls."
+    places = [
+        f"{_shown(place[1])}:{place[2]}"
+        for frame in frames
+        if (place := _PLACE.match(frame)) and not place[1].startswith((f"{BUILT_IN}/", "std.jsonnet", "<"))
+    ]
+    places = list(dict.fromkeys(places))[:_FRAMES_SHOWN]
+    return "\n  from ".join([f"{places[0]}: {message}", *places[1:]]) if places else message
