@@ -111,7 +111,8 @@ class Connection:
             framing = "Transfer-Encoding: chunked"
             body = memoryview((b"%x\r\n%b\r\n" % (len(body), body) if body else b"") + b"0\r\n\r\n")
         headers = "".join(f"{name}: {value}\r\n" for name, value in reply.headers.items())
-        head = f"HTTP/1.1 {reply.status} {responses.get(reply.status, '')}\r\n{headers}{framing}\r\n\r\n".encode()
+        status = f"{reply.status} {responses.get(reply.status, '')}"
+        head = f"HTTP/1.1 {status}\r\n{headers}{framing}\r\n\r\n".encode()
         cut_short = call.fault in ("stall", "short_body")
         if cut_short:
             head, body = head if body else b"", body[: len(body) // 2]

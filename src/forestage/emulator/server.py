@@ -1,6 +1,7 @@
 """The running server, and direct access to its buckets for the program that started it."""
 
 import asyncio
+import contextlib
 import os
 import re
 import socket
@@ -65,7 +66,7 @@ class Emulator:
             bucket.versioning, bucket.requester_pays = versioning, requester_pays
 
     def put(self, bucket: str, name: str, data: bytes, *, composite: bool = False, **metadata: Any) -> int:
-        """Stores an object and returns its generation. Takes `content_encoding` or `contentEncoding` alike."""
+        """Stores an object and returns its generation. Fields are named like `content_encoding`."""
         fields = {
             re.sub("_(.)", lambda match: match[1].upper(), key): value for key, value in metadata.items()
         }
@@ -129,10 +130,9 @@ class Emulator:
 
     async def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self.connections += 1
-        try:
+        # Python 3.11 logs a traceback for a connection that ends as cancelled.
+        with contextlib.suppress(asyncio.CancelledError):
             await Connection(self._api, self._record, reader, writer).serve()
-        except asyncio.CancelledError:
-            pass  # Python 3.11 logs a traceback for a connection that ends as cancelled.
 
     def _record(self, call: Call) -> None:
         if self._log_requests:
