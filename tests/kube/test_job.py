@@ -84,6 +84,20 @@ def test_a_failed_job_comes_with_its_cause_though_the_pods_news_is_late(training
     assert (state.message, state.pods[0].disruption) == ("TFJobFailed: 1 Worker failed", "killed")
 
 
+def test_peers_deleted_after_a_pods_own_failure_are_not_disrupted(training):
+    training.pods.put(pod(exited(1, 20), index=1, phase="Failed"))
+    training.pods.put(pod(deleted=20), "DELETED")
+    state = training.state(lambda state: state.pods[0].gone)
+    assert [each.disruption for each in state.pods] == ["", ""]
+
+
+def test_a_pod_that_vanished_unseen_is_taken_for_the_cause_of_the_failure(training):
+    training.pods.deaf = True
+    training.pods.put(pod(), "DELETED")
+    training.jobs.put(tfjob(condition("Failed")))
+    assert training.state(lambda state: state.phase == "failed").pods[0].disruption == "killed"
+
+
 def test_suspension_queues_and_preempts(training):
     training.jobs.put(tfjob(condition("Suspended")))
     training.pods.put(pod(deleted=20))

@@ -54,7 +54,7 @@ def test_progress_bars_binary_and_endless_lines_stay_readable(server, api, said)
 
 def test_hundreds_of_pods_open_few_streams_and_last_lines_outlive_the_pod(server, api, said):
     path = "/api/v1/namespaces/team/pods/job-worker-0/log"
-    server.routes[path] = [WHOLE]
+    server.routes[path] = lambda request: [since(request)]
     logs = JobLogs(api, "team")
     items = [pod(exited(1), index=index) for index in range(256)]
     for item in items:

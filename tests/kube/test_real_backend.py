@@ -124,7 +124,7 @@ def test_warming_fills_the_nodes_there_are(new_namespace, cluster, bucket, tmp_p
     }
     nodes = step.backend.warm({**params, "workers": len(cluster.nodes()) + 1, "command": ["unused"]}, render)
     assert nodes == sorted(cluster.nodes())
-    assert any("Unschedulable" in line for line in said)
+    assert any(line.startswith(f"Warmed {len(nodes)} of") for line in said)
     wait_for("the warm job to go", lambda: not space.list("jobs"))
 
 

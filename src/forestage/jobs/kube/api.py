@@ -28,6 +28,9 @@ _RETRY = urllib3.Retry(
     status_forcelist=(429, 500, 502, 503, 504),
     raise_on_status=False,
 )
+_APPLY = "application/apply-patch+yaml"
+# Apply reports a misspelt field as an internal error.
+_RETRY_APPLY = _RETRY.new(status_forcelist=(429, 502, 503, 504))
 _TIMEOUT = urllib3.Timeout(connect=5, read=35)
 _CONNECTIONS = 8
 
@@ -97,7 +100,7 @@ class Api:
     def apply(self, manifest: Object, *, dry_run: bool = False) -> Object:
         """Creates or updates by server-side apply. A dry run returns the object as it would be stored."""
         query = {**_write_options(dry_run), "force": "true"}
-        return self.call("PATCH", self.path(manifest), query, manifest, "application/apply-patch+yaml")
+        return self.call("PATCH", self.path(manifest), query, manifest, _APPLY)
 
     def patch(self, manifest: Object, changes: Object) -> Object:
         return self.call("PATCH", self.path(manifest), {}, changes, "application/merge-patch+json")
@@ -159,8 +162,9 @@ class Api:
         content_type: str = "application/json",
     ) -> Object:
         payload = None if body is None else json.dumps(body, ensure_ascii=False).encode()
+        retries = _RETRY_APPLY if content_type == _APPLY else _RETRY
         response = self._send(
-            method, path, query, content_type, body=payload, retries=_RETRY, timeout=_TIMEOUT
+            method, path, query, content_type, body=payload, retries=retries, timeout=_TIMEOUT
         )
         try:
             answer: Object = json.loads(response.data)

@@ -122,11 +122,14 @@ class KubernetesJob:
         if metadata["creationTimestamp"] < self._job["metadata"]["creationTimestamp"]:
             return  # Of an earlier job with this name.
         before = self._pods.get(metadata["uid"])
-        leaving = not present or "deletionTimestamp" in metadata
-        if leaving and not self._tidying(item) and not any(pod.disruption for pod in self._pods.values()):
-            # If the job has just ended or been deleted, that news may still be on its way.
-            self._job_watch.catch_up()
-        pod = read_pod(item, before, present=present, tidying=self._tidying(item))
+        settled = before is not None and (before.gone or before.disruption)
+        tidying = self._deleting
+        if not settled and (not present or "deletionTimestamp" in metadata):
+            if not self._tidying(item) and not any(pod.disruption for pod in self._pods.values()):
+                # If the job has just ended or been deleted, that news may still be on its way.
+                self._job_watch.catch_up()
+            tidying = self._tidying(item)
+        pod = read_pod(item, before, present=present, tidying=tidying)
         if pod.disruption == "killed" and self._suspended():
             pod = replace(
                 pod, disruption="preempted", message="the job was suspended, as a queue does to preempt"
@@ -138,10 +141,14 @@ class KubernetesJob:
 
     def _tidying(self, pod: Object) -> bool:
         """Whether a deletion of this pod follows from the job's end, rather than causing it."""
-        if self._deleting or not self._job_exists:
+        if self._deleting or not self._job_exists or condition(self._job, self._kind.success):
             return True
-        ended = seconds(self._ending().get("lastTransitionTime"))
-        return ended is not None and ended <= (deletion_time(pod) or ended)
+        # A batch Job, as under a TrainJob, deletes the other pods first and reports the failure afterwards.
+        failures = [seconds(self._ending().get("lastTransitionTime"))]
+        for other in self._pods.values():
+            if other.gone and not other.disruption and (other.broken or _crashed(other)):
+                failures.append(other.trainer_exit.time if other.trainer_exit else other.created)
+        return any(failed and failed <= (deletion_time(pod) or 0) for failed in failures)
 
     def _ending(self) -> Object:
         return condition(self._job, self._kind.failure) or condition(self._job, self._kind.success)
@@ -205,3 +212,7 @@ class KubernetesJob:
 def _is_being_set_up(pod: Pod) -> bool:
     started = pod.agent_started or pod.trainer_started
     return bool(pod.node) and not (started or pod.waiting or pod.gone)
+
+
+def _crashed(pod: Pod) -> bool:
+    return pod.trainer_exit is not None and pod.trainer_exit.code != 0

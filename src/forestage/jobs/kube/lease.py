@@ -28,11 +28,11 @@ class Lease:
         self.duration = duration
         self.owner = {"name": stored["metadata"]["name"], "uid": stored["metadata"]["uid"]}
         self._renewed = api.now()
-        self._ran_out = False
+        self._ran_out = self._suspended = False
 
     @classmethod
     def create(cls, api: Api, job_name: str, namespace: str, inputs_hash: str, duration: int) -> Self:
-        params = {**lease_reference(job_name, namespace)["metadata"], "seconds": duration}
+        params = {"name": job_name, "namespace": namespace, "seconds": duration}
         manifest = render("lease", {**params, "annotations": {_HASH: inputs_hash}})[-1]
         try:
             return cls(api, api.create(manifest), duration)
@@ -86,10 +86,11 @@ class Lease:
         stored = self._api.get(self._stored)
         if stored is None or stored["metadata"]["uid"] != self.owner["uid"] or _has_expired(stored):
             return False
-        if stored["spec"].get("suspend"):
-            raise ForestageError(
-                "a queueing controller has suspended it, so the job would outlive a step that is killed. "
-                "Exempt Jobs that name no queue from Kueue."
+        if stored["spec"].get("suspend") and not self._suspended:
+            self._suspended = True
+            log.warning(
+                f"A queue has suspended {self.owner['name']}, so the job will outlive this step if it is "
+                "killed. Exempt Jobs that name no queue from Kueue."
             )
         # The deadline counts from the Job's start, on the cluster's clock.
         started = seconds(stored.get("status", {}).get("startTime")) or self._api.now()
