@@ -1,64 +1,64 @@
 # Waits for as long as a worker's prefetch takes. ssh exits with 255 while it cannot connect.
 await() {
-  tries=0
-  until answer=$("$1" "$2" true 2>&1 </dev/null); do
-    status=$?
-    case $status:$answer in
+  _tries=0
+  until _answer=$("$1" "$2" true 2>&1 </dev/null); do
+    _status=$?
+    case $_status:$_answer in
     *"Permission denied"* | *"Host key"*) ;;
     255:*)
-      [ $((tries % 60)) != 5 ] || echo "forestage: waiting for $2: $answer" >&2
-      tries=$((tries + 1))
+      [ $((_tries % 60)) != 5 ] || echo "forestage: waiting for $2: $_answer" >&2
+      _tries=$((_tries + 1))
       sleep 0.5 2>/dev/null || sleep 1
       continue
       ;;
     esac
-    fail "cannot run a command on $2: $answer. The image's user needs a login shell and an account that is not locked."
+    fail "cannot run a command on $2: $_answer. The image's user needs a login shell and an account that is not locked."
   done
 }
 
 # Takes the remote shell, the hosts one to a line, and the training command.
 prepare() {
-  shell=$1 hosts=$2
+  _shell=$1 _hosts=$2
   shift 2
-  waiting=
-  for host in $hosts; do
-    case $host in slots=*) continue ;; esac
-    host=${host%:*}
-    if [ "$implementation" = OpenMPI ]; then echo "$host slots=$slots"; else echo "$host:$slots"; fi >>"$work/hostfile"
-    await "$shell" "$host" &
-    waiting="$waiting $!"
+  _waiting=
+  for _host in $_hosts; do
+    case $_host in slots=*) continue ;; esac
+    _host=${_host%:*}
+    if [ "$_implementation" = OpenMPI ]; then echo "$_host slots=$_slots"; else echo "$_host:$_slots"; fi >>"$_work/hostfile"
+    await "$_shell" "$_host" &
+    _waiting="$_waiting $!"
   done
-  for pid in $waiting; do wait "$pid" || exit; done
+  for _pid in $_waiting; do wait "$_pid" || exit; done
 
-  FORESTAGE_COMMAND="${directory:+cd $directory && }exec"
-  for rest; do
-    word=
-    while [ "${rest#*\'}" != "$rest" ]; do
-      word=$word${rest%%\'*}\'\\\'\'
-      rest=${rest#*\'}
+  FORESTAGE_COMMAND="${_directory:+cd $_directory && }exec"
+  for _rest; do
+    _word=
+    while [ "${_rest#*\'}" != "$_rest" ]; do
+      _word=$_word${_rest%%\'*}\'\\\'\'
+      _rest=${_rest#*\'}
     done
-    FORESTAGE_COMMAND="$FORESTAGE_COMMAND '$word$rest'"
+    FORESTAGE_COMMAND="$FORESTAGE_COMMAND '$_word$_rest'"
   done
   export FORESTAGE_COMMAND
 
   # The same settings under their names in Open MPI 4 and 5. Workers cannot start each other.
   unset OMPI_MCA_plm_rsh_args OMPI_MCA_orte_default_hostfile HYDRA_HOST_FILE HYDRA_LAUNCH_EXTRA_ARGS \
     I_MPI_HYDRA_HOST_FILE I_MPI_HYDRA_BOOTSTRAP_EXEC_EXTRA_ARGS
-  export OMPI_MCA_plm_rsh_agent="$shell" OMPI_MCA_plm_rsh_no_tree_spawn=1 OMPI_MCA_orte_keep_fqdn_hostnames=1 \
-    PRTE_MCA_plm_ssh_agent="$shell" PRTE_MCA_plm_ssh_no_tree_spawn=1 PRTE_MCA_prte_keep_fqdn_hostnames=1 \
+  export OMPI_MCA_plm_rsh_agent="$_shell" OMPI_MCA_plm_rsh_no_tree_spawn=1 OMPI_MCA_orte_keep_fqdn_hostnames=1 \
+    PRTE_MCA_plm_ssh_agent="$_shell" PRTE_MCA_plm_ssh_no_tree_spawn=1 PRTE_MCA_prte_keep_fqdn_hostnames=1 \
     I_MPI_HYDRA_BRANCH_COUNT=0
 }
 
 # Takes mpirun's process id and the other workers, which have to end for the job to succeed.
 finish() {
-  mpirun=$1
+  _mpirun=$1
   shift
-  trap 'kill "$mpirun"; wait "$mpirun"; kill "$server"; exit 143' TERM INT
-  wait "$mpirun"
-  status=$?
-  if [ "$status" = 0 ]; then
-    for host; do "$work/ssh" "$host" 'kill -USR1 "$FORESTAGE_WORKER_PID"' </dev/null; done
+  trap 'kill "$_mpirun"; wait "$_mpirun"; kill "$_server"; exit 143' TERM INT
+  wait "$_mpirun"
+  _status=$?
+  if [ "$_status" = 0 ]; then
+    for _host; do "$_work/ssh" "$_host" 'kill -USR1 "$FORESTAGE_WORKER_PID"' </dev/null; done
   fi
-  kill "$server"
-  exit "$status"
+  kill "$_server"
+  exit "$_status"
 }

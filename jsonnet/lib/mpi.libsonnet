@@ -12,12 +12,12 @@ local forwarded(c) = ['FORESTAGE_COMMAND'] + std.objectFields(c.env + c.secrets)
 local mpirun(c, shell) =
   local ranks = ranksPerWorker(c) * c.workers;
   local hydra(option) =
-    '-n ' + ranks + ' -ppn ' + ranksPerWorker(c) + ' -f "$work/hostfile" -localhost "$FORESTAGE_POD_IP" '
+    '-n ' + ranks + ' -ppn ' + ranksPerWorker(c) + ' -f "$_work/hostfile" -localhost "$FORESTAGE_POD_IP" '
     + option + ' rsh ' + option + '-exec ' + shell + ' -genvlist ' + std.join(',', forwarded(c));
   std.join(' ', [
     'mpirun',
     if c.mpi_implementation == 'OpenMPI' then
-      '-np ' + ranks + ' --hostfile "$work/hostfile" --allow-run-as-root'
+      '-np ' + ranks + ' --hostfile "$_work/hostfile" --allow-run-as-root'
       + (if std.count(c.mpi_args, '--bind-to') + std.count(c.mpi_args, '-bind-to') > 0 then '' else ' --bind-to none')
       + std.join('', [' -x ' + name for name in forwarded(c)])
     else hydra(if c.mpi_implementation == 'Intel' then '-bootstrap' else '-launcher'),
@@ -26,13 +26,14 @@ local mpirun(c, shell) =
     '/bin/sh -c ' + quote('eval "$FORESTAGE_COMMAND"'),
   ]);
 
+// The scripts' variables start with _, so that they cannot overwrite one of the user's.
 local script(c, parts, lines) = [
   '/bin/sh',
   '-c',
   k.literal(std.join('\n', [
-    'implementation=' + c.mpi_implementation + ' slots=' + ranksPerWorker(c) + ' port=' + c.ssh_port
-    + ' keys=/forestage/ssh secrets=' + quote(std.join(' ', std.objectFields(c.secrets)))
-    + ' directory=' + quote(if k.has(c.code) then job.codePath else ''),
+    '_implementation=' + c.mpi_implementation + ' _slots=' + ranksPerWorker(c) + ' _port=' + c.ssh_port
+    + ' _keys=/forestage/ssh _secrets=' + quote(std.join(' ', std.objectFields(c.secrets)))
+    + ' _directory=' + quote(if k.has(c.code) then job.codePath else ''),
     importstr 'mpi-common.sh',
   ] + parts + lines)),
   'forestage',
@@ -58,8 +59,8 @@ local launch = importstr 'mpi-launch.sh';
   launcher(c):: script(c, [ssh, launch], [
     'need_mpi',
     'set_up_ssh',
-    'prepare "$work/ssh" "$(cat /etc/mpi/hostfile)" "$@"',
-    'exec ' + mpirun(c, '"$work/ssh"'),
+    'prepare "$_work/ssh" "$(cat /etc/mpi/hostfile)" "$@"',
+    'exec ' + mpirun(c, '"$_work/ssh"'),
   ]),
 
   // MPIJob v1 reaches its workers with `kubectl exec`, which brings their environment with it.
@@ -75,8 +76,8 @@ local launch = importstr 'mpi-launch.sh';
     'set_up_ssh',
     '[ "$JOB_COMPLETION_INDEX" = 0 ] || serve_ssh',
     'start_sshd',
-    'prepare "$work/ssh" ' + quote(std.join('\n', hosts)) + ' "$@"',
-    mpirun(c, '"$work/ssh"') + ' &',
+    'prepare "$_work/ssh" ' + quote(std.join('\n', hosts)) + ' "$@"',
+    mpirun(c, '"$_work/ssh"') + ' &',
     'finish $! ' + words(hosts[1:]),
   ]),
 }

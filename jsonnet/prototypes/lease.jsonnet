@@ -3,7 +3,7 @@
 // @shortDescription The owner whose expiry deletes a training job
 // @description A batch Job that never has a pod. Whoever watches the training job keeps raising this Job's
 // activeDeadlineSeconds. When nobody does, Kubernetes deletes it and all that it owns.
-// @param name string The training job's name. This Job's is <name>-lease.
+// @param name string The Job's name.
 // @optionalParam seconds count 120 How long it lasts unless it is extended.
 // @paramsFrom object
 local header = import '../lib/header.libsonnet';
@@ -16,7 +16,7 @@ function(params)
   [k.mix({
     apiVersion: 'batch/v1',
     kind: 'Job',
-    metadata: k.metadata(c { name+: '-lease' }, { 'forestage/role': 'lease' }),
+    metadata: k.metadata(c, { 'forestage/role': 'lease' }),
     spec: {
       activeDeadlineSeconds: c.seconds,
       completions: 1,

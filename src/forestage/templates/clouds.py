@@ -52,8 +52,8 @@ def cloud_name(text: str, library: Library) -> str:
     name = text.strip().lower()
     if name == "auto":
         raise ForestageError(
-            f"cloud=auto needs a cluster to look at. Name the cloud: {', '.join(sorted(library.clouds()))}."
+            f"cloud=auto needs a cluster to look at. Name the cloud: {', '.join(sorted(library.clouds))}."
         )
-    if name not in library.clouds():
-        raise ForestageError(unknown_name("cloud", text, library.clouds()))
+    if name not in library.clouds:
+        raise ForestageError(unknown_name("cloud", text, library.clouds))
     return name

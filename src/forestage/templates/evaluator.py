@@ -22,7 +22,7 @@ class Evaluator:
     def __init__(self, library: Library) -> None:
         self._library = library
         self._generated = {
-            _CLOUD_INDEX: self.expression({name: Import(path) for name, path in library.clouds().items()})
+            _CLOUD_INDEX: self.expression({name: Import(path) for name, path in library.clouds.items()})
         }
 
     def expression(self, value: Any, label: str = "") -> str:
@@ -53,8 +53,6 @@ class Evaluator:
                 import_callback=self._import,
                 max_stack=_MAX_STACK,
                 max_trace=0,
-                # The default collects after every thousand objects, which takes longer than the work.
-                gc_min_objects=200_000,
             )
             return json.loads(output)
         except RuntimeError as error:

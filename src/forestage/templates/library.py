@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 
 import forestage.jsonnet
@@ -59,5 +60,6 @@ class Library:
             if path.endswith(endings) and not Path(path).name.startswith(".")
         }
 
+    @cached_property
     def clouds(self) -> dict[str, str]:
         return self.files("clouds", ".libsonnet", ".jsonnet")

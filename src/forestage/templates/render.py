@@ -35,7 +35,7 @@ def render(
     # All on the first line, so that errors have the file's own line numbers.
     program = (
         f"local env = {evaluator.expression(environment)}, params = {evaluator.expression(given)}; "
-        f"(function(made) if std.isFunction(made) then made(params) else made)({found.body}\n)"
+        f"{called(found.body, 'params')}"
     )
     variables = {
         "__ksonnet/environments": evaluator.expression(environment),
@@ -67,6 +67,11 @@ def prepare(prototype: Prototype, params: Mapping[str, Any], library: Library) -
     if "agent_image" in prototype.params and not given.get("agent_image"):
         given["agent_image"] = os.environ.get("FORESTAGE_IMAGE") or _stand_in_image(given)
     return given
+
+
+def called(jsonnet: str, params: str) -> str:
+    """A prototype may be a function of its parameters, which lets plain Jsonnet import it."""
+    return f"(function(made) if std.isFunction(made) then made({params}) else made)({jsonnet}\n)"
 
 
 def manifests_in(output: Any, origin: str) -> Manifests:
