@@ -3,7 +3,7 @@ import time
 import pytest
 
 from forestage.jobs.kube import api as api_module
-from forestage.jobs.kube.lease import Lease
+from forestage.jobs.kube.lease import Lease, lease_reference
 from tests.kube.fake_api import refusal
 from tests.kube.objects import condition, until
 
@@ -28,6 +28,14 @@ def test_the_deadline_follows_the_clusters_clock_and_not_ours(server, api, monke
     monkeypatch.setattr(api_module, "time", slow_clock)
     assert Lease.find(api, "job", "team", "h", 240)
     assert 1240 <= deadlines(server)[0] < 1300
+
+
+def test_a_lease_is_created_where_it_is_looked_for(server, api):
+    server.routes[PATH.removesuffix("/job-lease")] = stored()
+    Lease.create(api, "job", "team", "h", 240)
+    created = server.requests[-1][-1]
+    assert api.path(created) == api.path(lease_reference("job", "team"))
+    assert (created["spec"]["parallelism"], created["spec"]["activeDeadlineSeconds"]) == (0, 240)
 
 
 @pytest.mark.parametrize("ending", ["Failed", "FailureTarget"])

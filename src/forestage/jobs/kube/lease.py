@@ -32,7 +32,7 @@ class Lease:
 
     @classmethod
     def create(cls, api: Api, job_name: str, namespace: str, inputs_hash: str, duration: int) -> Self:
-        params = {"name": job_name, "namespace": namespace, "seconds": duration}
+        params = {**lease_reference(job_name, namespace)["metadata"], "seconds": duration}
         manifest = render("lease", {**params, "annotations": {_HASH: inputs_hash}})[-1]
         try:
             return cls(api, api.create(manifest), duration)
