@@ -99,7 +99,7 @@ class Dataset:
             except FileNotFoundError:
                 return f"{item.name} is missing"
         extra = sum(len(files) for _, _, files in os.walk(root)) - self.count
-        return f"{extra} files too many" if extra else ""
+        return f"{extra} too many" if extra else ""
 
     def fault_in_listing(self, listing: dict[str, tuple[int, int]]) -> str:
         """The same for an upload, given each object's size and crc32c."""
@@ -109,4 +109,4 @@ class Dataset:
             if listing[item.name] != (item.size, item.crc32c()):
                 return f"{item.name} has the wrong bytes"
         extra = sum(not name.startswith(".forestage/") for name in listing) - self.count
-        return f"{extra} objects too many" if extra else ""
+        return f"{extra} too many" if extra else ""

@@ -19,8 +19,13 @@ _RCLONE_FLAGS = [
     "--multi-thread-streams=16",
     "--buffer-size=0",
 ]
-# These spare rclone every request that it can do without.
-_RCLONE_S3_FLAGS = ["--s3-provider=GCS", "--s3-no-check-bucket", "--s3-no-head", "--use-server-modtime"]
+_RCLONE_S3_FLAGS = [
+    "--s3-provider=GCS",
+    "--s3-no-check-bucket",
+    "--s3-no-head",
+    "--s3-chunk-size=16M",
+    "--s3-upload-concurrency=16",
+]
 _RCLONE_GCS_FLAGS = ["--gcs-no-check-bucket", "--gcs-bucket-policy-only"]
 _INHERITED_BY_NO_TOOL = ("AWS_", "RCLONE_", "CLOUDSDK_", "GOOGLE_", "S3_")
 
@@ -30,12 +35,18 @@ class Tool:
     title: str
     program: str
     http2: bool = False
-    s3_api: bool = False
     packs: bool = False
 
     @property
     def is_peer(self) -> bool:
         return self.program != "forestage"
+
+    def _uses_s3_api(self, workload: Workload) -> bool:
+        """rclone speaks both. Its JSON backend downloads faster, but takes a 16 MiB buffer for each upload
+        and cannot send one file in parallel."""
+        if self.program == "rclone" and workload.action == "upload":
+            return workload.dataset.size < MIB or workload.dataset.count == 1
+        return self.program == "s5cmd"
 
     def command(self, workload: Workload, storage: Storage, remote: Uri, local: Path) -> list[str]:
         uploads, syncs = workload.action == "upload", workload.action in ("warm", "changed")
@@ -64,13 +75,13 @@ class Tool:
             paths = ordered(f"s3://{key}/{'' if uploads else '*'}", f"{local}/")
             return [start, *options, "sync" if syncs else "cp", "-c", "16", *paths]
         options = ["--config=", *([] if self.http2 else ["--disable-http2"])]
-        if self.s3_api:
+        if self._uses_s3_api(workload):
             options += [*_RCLONE_S3_FLAGS, f"--s3-endpoint={endpoint}"]
             options += [] if storage.endpoint else ["--s3-env-auth"]
         else:
             options += [*_RCLONE_GCS_FLAGS, f"--gcs-endpoint={endpoint}/storage/v1/"]
             options += ["--gcs-anonymous" if storage.endpoint else "--gcs-env-auth"]
-        backend = "s3" if self.s3_api else "gcs"
+        backend = "s3" if self._uses_s3_api(workload) else "gcs"
         return [start, "copy", *_RCLONE_FLAGS, *options, *ordered(f":{backend}:{key}", str(local))]
 
     def environment(self, workload: Workload, storage: Storage, scratch: Path) -> dict[str, str]:
@@ -93,7 +104,7 @@ class Tool:
 
     def obstacle(self, workload: Workload, storage: Storage) -> str:
         """Why it cannot take part, or ""."""
-        if self.s3_api and not storage.endpoint and "AWS_ACCESS_KEY_ID" not in os.environ:
+        if self._uses_s3_api(workload) and not storage.endpoint and "AWS_ACCESS_KEY_ID" not in os.environ:
             return "it needs an HMAC key in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
         if self.program == "transfer-manager" and workload.action in ("warm", "changed"):
             return "it cannot tell what changed"
@@ -105,11 +116,10 @@ class Tool:
 TOOLS = {
     "forestage": Tool("forestage", "forestage"),
     "forestage-packs": Tool("forestage, packs", "forestage", packs=True),
-    "s5cmd": Tool("s5cmd HTTP/1.1", "s5cmd", s3_api=True),
-    "s5cmd-h2": Tool("s5cmd HTTP/2", "s5cmd", http2=True, s3_api=True),
-    "rclone": Tool("rclone HTTP/1.1", "rclone", s3_api=True),
-    "rclone-h2": Tool("rclone HTTP/2", "rclone", http2=True, s3_api=True),
-    "rclone-json": Tool("rclone JSON API", "rclone", http2=True),
+    "s5cmd": Tool("s5cmd HTTP/1.1", "s5cmd"),
+    "s5cmd-h2": Tool("s5cmd HTTP/2", "s5cmd", http2=True),
+    "rclone": Tool("rclone HTTP/1.1", "rclone"),
+    "rclone-h2": Tool("rclone HTTP/2", "rclone", http2=True),
     "gcloud": Tool("gcloud storage", "gcloud"),
     "transfer-manager": Tool("transfer manager", "transfer-manager"),
 }

@@ -1,7 +1,6 @@
 """Softmax regression on the example digits, with MultiWorkerMirroredStrategy. Needs TensorFlow.
 
-It finds the other workers in TF_CONFIG. The loop is written out because Keras 3's `fit` does not work with
-this strategy.
+It finds the other workers in TF_CONFIG. It uses no Keras, so it runs the same beside Keras 2 and 3.
 """
 
 import argparse
