@@ -134,7 +134,8 @@ format_and_mount() {
   if [[ $contents == blank || $contents == unfinished ]]; then
     require_unused "$volume"
     say "formatting $volume"
-    mkfs.ext4 -q -F -m 0 -L "$UNFINISHED" "$volume" </dev/null
+    # Without -i, a large array gets a half or a quarter of the inodes, which small files need.
+    mkfs.ext4 -q -F -m 0 -i 16384 -L "$UNFINISHED" "$volume" </dev/null
     tune2fs -L "$LABEL" "$volume" >/dev/null
   fi
   if ! mountpoint -q "$mount"; then

@@ -96,7 +96,7 @@ def test_usable_space_agrees_with_the_figures_that_autopilot_publishes():
         ("n1-standard-8", {"dataset_size": "300GiB"}, 2),
         ("n1-standard-8", {"dataset_size": "300GiB", "ssd": "raw-block"}, 1),
         ("n1-standard-8", {"dataset_size": "700GiB"}, 3),
-        ("n1-standard-8", {"dataset_size": "1GiB", "files": 100_000_000}, 2),
+        ("n1-standard-8", {"dataset_size": "1GiB", "files": 100_000_000}, 5),
         ("n2-standard-8", {"dataset_size": "700GiB"}, 4),
         ("n2-standard-64", {"dataset_size": "1GiB"}, 8),
         ("a3-highgpu-8g", {"dataset_size": "1GiB"}, 16),

@@ -8,6 +8,8 @@ from forestage.planning.disks import MIB
 from forestage.planning.request import Request, byte_count
 
 _BLOCK = 4096
+# ext4 makes one inode for this much space, so many tiny files run out of inodes first.
+_BYTES_PER_INODE = 16384
 
 
 @dataclass(frozen=True)
@@ -28,12 +30,12 @@ def measure(request: Request) -> Dataset | None:
 
         uri = Uri.parse(request.source)
         manifest = load_manifest(uri) if is_manifest(uri) else snapshot(uri)
-        on_disk = manifest.disk_bytes(shards)
+        on_disk = max(manifest.disk_bytes(shards), manifest.file_count * _BYTES_PER_INODE // shards)
         return Dataset(manifest.total_bytes, manifest.file_count, False, shards, copies, on_disk)
     if not request.dataset_size:
         return None
     size = byte_count(request.dataset_size)
     files = request.files or math.ceil(size / MIB / catalog()["assumptions"]["file_mib"])
-    # A file takes at least one block, and on average wastes half of its last one.
-    on_disk = max(size + request.files * _BLOCK // 2, request.files * _BLOCK)
+    # On average a file wastes half of its last block.
+    on_disk = max(size + request.files * _BLOCK // 2, request.files * _BYTES_PER_INODE)
     return Dataset(size, files, not request.files, shards, copies, math.ceil(on_disk / shards))
