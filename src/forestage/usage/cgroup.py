@@ -62,7 +62,8 @@ class Cgroup:
 
     def memory_bytes(self) -> int | None:
         """What cannot be reclaimed. Page cache is left out: reading a dataset fills any limit with it."""
-        numbers = self._numbers("memory", rb"^(?:anon|shmem|total_rss|total_shmem) (\d+)")
+        pattern = rb"^(?:anon|shmem) (\d+)" if self.version == 2 else rb"^total_(?:rss|shmem) (\d+)"
+        numbers = self._numbers("memory", pattern)
         return sum(numbers) if numbers else None
 
     def disk_bytes(self) -> tuple[int, int] | None:

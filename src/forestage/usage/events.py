@@ -9,10 +9,10 @@ from forestage.storage.uri import Uri
 from forestage.usage.records import EVENTS, RecordWriter
 
 # The settings that the report shows or reasons about. The others (env, command, mixin) may hold secrets.
-_REPORTED_SETTINGS = """
-    image workers gpus accelerator machine_type disk_tier cloud spot queue cache shard packs data cpu memory
-    shm sync_interval max_restarts ranks_per_worker processes_per_worker parameter_servers
-"""
+_REPORTED_SETTINGS = (
+    *("image", "workers", "gpus", "accelerator", "machine_type", "disk_tier", "cloud", "spot"),
+    *("cache", "shard", "packs", "sync_interval"),
+)
 
 
 class Event(NamedTuple):
@@ -24,6 +24,8 @@ class Event(NamedTuple):
     pod: str = ""
     reason: str = ""
     node: str = ""
+    message: str = ""
+    """Why an attempt ended, in words."""
 
 
 class EventLog:
@@ -42,7 +44,7 @@ class EventLog:
             "name": name,
             "kind": kind,
             "requested": {role: dict(resources) for role, resources in requested.items()},
-            "settings": {key: settings[key] for key in _REPORTED_SETTINGS.split() if key in settings},
+            "settings": {key: settings[key] for key in _REPORTED_SETTINGS if key in settings},
         }
         self._events: dict[Event, Event] = {}
         self._unsaved = True
@@ -58,9 +60,10 @@ class EventLog:
         pod: str = "",
         reason: str = "",
         node: str = "",
+        message: str = "",
     ) -> None:
         """Notes an event. Of repeats, the first time stands."""
-        event = Event(attempt, kind, round(time, 3), replica, pod, reason, node)
+        event = Event(attempt, kind, round(time, 3), replica, pod, reason, node, message[:1000])
         if self._events.setdefault(event._replace(time=0), event) is event:
             self._unsaved = True
 

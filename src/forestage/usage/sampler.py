@@ -30,7 +30,13 @@ class Sampler:
         dcgm_url: str = "",
         local: bool = False,
     ) -> None:
-        self._identity = {"attempt": attempt, "replica": replica, "pod": pod_name, "local": local}
+        self._identity = {
+            "attempt": attempt,
+            "replica": replica,
+            "pod": pod_name,
+            "uid": pod_uid,
+            "local": local,
+        }
         self._pod_name = pod_name
         self._dcgm_url = dcgm_url
         # A restarted agent writes a second record beside the first.
