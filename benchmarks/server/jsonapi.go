@@ -1,12 +1,9 @@
 package main
 
 import (
-	"bytes"
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
-	"hash/crc32"
-	"mime"
 	"net/url"
 	"strconv"
 	"strings"
@@ -132,22 +129,9 @@ func answerUpload(r *request, b *bucket) *reply {
 		id := startUpload(&upload{start: r, metadata: m})
 		return &reply{status: 200, headers: []string{"location", address + r.path + "?uploadType=resumable&upload_id=" + id}}
 	case kind == "multipart":
-		_, parameters, _ := mime.ParseMediaType(r.header("content-type"))
-		boundary, blank := []byte("\n--"+strings.Trim(parameters["boundary"], "'")), []byte("\r\n\r\n")
-		usesCRLF := bytes.Contains(r.body.data[:min(r.body.size, 128)], []byte("\r\n"))
-		if usesCRLF {
-			boundary = append([]byte("\r"), boundary...)
-		} else {
-			blank = []byte("\n\n")
-		}
-		_, rest, _ := bytes.Cut(r.body.data, blank)
-		description, rest, _ := bytes.Cut(rest, boundary)
-		_, rest, _ = bytes.Cut(rest, blank)
-		end := bytes.LastIndex(rest, boundary)
-		if json.Unmarshal(description, &m) != nil || end < 0 {
+		if !r.multipart.finish(r.take) || json.Unmarshal(r.multipart.description, &m) != nil {
 			return jsonError(400, "invalid")
 		}
-		r.body = content{data: rest[:end:end], size: int64(end), crc: crc32.Checksum(rest[:end], castagnoli)}
 	}
 	counters.bytes.Add(r.body.size)
 	return finishUpload(r, r, b, m, r.body)

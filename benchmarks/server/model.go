@@ -29,6 +29,7 @@ type request struct {
 	started        time.Time
 	body           content
 	keepsBody      bool
+	multipart      *multipart
 }
 
 type reply struct {
@@ -52,7 +53,11 @@ func (r *request) begin() {
 	path, query, _ := strings.Cut(r.target, "?")
 	r.path, r.started = path, time.Now()
 	r.query, _ = url.ParseQuery(query)
-	isObjectData := r.method == "PUT" || r.query.Get("uploadType") == "media" || r.query.Has("upload_id")
+	kind := r.query.Get("uploadType")
+	if kind == "multipart" {
+		r.multipart = newMultipart(r.header("content-type"))
+	}
+	isObjectData := r.method == "PUT" || kind == "media" || kind == "multipart" || r.query.Has("upload_id")
 	r.keepsBody = !isObjectData || strings.Contains(path, "/b/"+keepingBucket+"/")
 	if r.keepsBody {
 		r.body.data = make([]byte, 0, min(number(r.header("content-length")), 64<<20))
@@ -60,12 +65,20 @@ func (r *request) begin() {
 }
 
 func (r *request) Write(piece []byte) (int, error) {
+	if r.multipart != nil {
+		r.multipart.write(piece, r.take)
+	} else {
+		r.take(piece)
+	}
+	return len(piece), nil
+}
+
+func (r *request) take(piece []byte) {
 	r.body.size += int64(len(piece))
 	r.body.crc = crc32.Update(r.body.crc, castagnoli, piece)
 	if r.keepsBody {
 		r.body.data = append(r.body.data, piece...)
 	}
-	return len(piece), nil
 }
 
 // answer returns when the reply's first byte is due.

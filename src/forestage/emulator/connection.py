@@ -109,7 +109,7 @@ class Connection:
         framing = f"Content-Length: {len(body)}"
         if reply.chunked:
             framing = "Transfer-Encoding: chunked"
-            body = memoryview((b"%x\r\n%b\r\n" % (len(body), body) if body else b"") + b"0\r\n\r\n")
+            body = memoryview((b"%x\r\n%b\r\n" % (len(body), bytes(body)) if body else b"") + b"0\r\n\r\n")
         headers = "".join(f"{name}: {value}\r\n" for name, value in reply.headers.items())
         status = f"{reply.status} {responses.get(reply.status, '')}"
         head = f"HTTP/1.1 {status}\r\n{headers}{framing}\r\n\r\n".encode()
