@@ -10,12 +10,7 @@
   ssd_label: 'karpenter.k8s.aws/instance-local-nvme',
   host_path: '/mnt/k8s-disks/0/forestage',
 
-  // The labels hold bare names: nvidia-h100-80gb is h100.
-  model(c):: std.foldl(
-    function(name, part) std.strReplace(name, part, ''),
-    ['nvidia-', 'tesla-', '-mega', '-80gb', '-141gb'],
-    std.asciiLower(c.accelerator),
-  ),
+  model(c):: self.bare_model(c),
 
   problems(c):: if c.gpus > 16 && c.device == 'nvidia.com/gpu' then ['no EKS node has gpus=' + c.gpus + '. Use more workers.'] else [],
 }

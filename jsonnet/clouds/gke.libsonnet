@@ -19,8 +19,6 @@ local isMig(c) = std.startsWith(c.device, 'nvidia.com/mig-');
   description: 'Google Kubernetes Engine, Standard',
   signature: { provider_id: 'gce://', labels: ['cloud.google.com/gke-nodepool'] },
   credentials: "Workload Identity: grant the pods' Kubernetes service account roles/storage.objectUser on the buckets.",
-  accelerator_labels: ['cloud.google.com/gke-accelerator'],
-  tpu_labels:: ['cloud.google.com/gke-tpu-accelerator'],
   spot_labels: ['cloud.google.com/gke-spot=true'],
   spot_tolerations: [{ key: 'cloud.google.com/gke-spot', operator: 'Equal', value: 'true', effect: 'NoSchedule' }],
   ssd_label: 'cloud.google.com/gke-ephemeral-storage-local-ssd=true',
@@ -36,6 +34,9 @@ local isMig(c) = std.startsWith(c.device, 'nvidia.com/mig-');
     local name = std.asciiLower(c.accelerator);
     local spellings = ['nvidia-' + name + end for end in ['-80gb', '-141gb']];
     ([full for full in ['nvidia-tesla-' + name, 'nvidia-' + name] + spellings if full in models] + [name])[0],
+
+  model_labels(c)::
+    ['cloud.google.com/gke-' + (if c.device == 'google.com/tpu' then 'tpu-' else '') + 'accelerator=' + self.model(c)],
 
   models:: models,
   named_gpu(c):: c.gpus > 0 && c.accelerator != '' && std.startsWith(c.device, 'nvidia.com/'),

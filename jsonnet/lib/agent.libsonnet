@@ -1,5 +1,5 @@
 // The agent's container, and the volume that it shares with the trainer.
-local k = import 'k8s.libsonnet';
+local k = import 'helpers.libsonnet';
 
 local podFolder = '"$FORESTAGE_NODE/pods/$FORESTAGE_POD_UID"';
 local podUid = k.fieldEnv('FORESTAGE_POD_UID', 'metadata.uid');

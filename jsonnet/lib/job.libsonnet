@@ -1,6 +1,6 @@
 // What every kind of training job shares: its settings, its pods and the object around them.
 local agent = import 'agent.libsonnet';
-local k = import 'k8s.libsonnet';
+local k = import 'helpers.libsonnet';
 local placement = import 'placement.libsonnet';
 
 local outputPath = '/forestage/output';

@@ -1,6 +1,6 @@
 // Which nodes a pod may run on, and what the cloud calls its devices.
 local clouds = import 'clouds.libsonnet';
-local k = import 'k8s.libsonnet';
+local k = import 'helpers.libsonnet';
 
 // What a cloud's file may set. Labels are written as key=value, or as a key with any value.
 local base = {
@@ -23,6 +23,13 @@ local base = {
   // The hooks get the job's parameters, with `device` (the resource asked for) and `disk_bytes`.
   resource(c):: c.device,
   model(c):: c.accelerator,
+  // nvidia-h100-80gb is h100.
+  bare_model(c):: std.foldl(
+    function(name, part) std.strReplace(name, part, ''),
+    ['nvidia-', 'tesla-', '-mega', '-80gb', '-141gb'],
+    std.asciiLower(c.accelerator),
+  ),
+  model_labels(c):: [label + '=' + self.model(c) for label in self.accelerator_labels],
   gpu_selector(c):: {},
   machine_selector(c):: { 'node.kubernetes.io/instance-type': c.machine_type },
   // Folders of the node that a container with GPUs needs, as {host, path}, and its further variables.
@@ -65,6 +72,8 @@ local required(choices) =
     }),
   };
 
+local namesModel(c) = c.gpus > 0 && k.has(c.accelerator);
+
 local tolerations(c) =
   k.listIf(c.gpus > 0, [{ key: c.resource, operator: 'Exists', effect: 'NoSchedule' }] + c.cloud.gpu_tolerations)
   + k.listIf(c.spot, c.cloud.spot_tolerations)
@@ -89,6 +98,10 @@ local tolerations(c) =
       + k.listIf(c.spot && !k.has(cloud.spot_labels), [
         'this cloud has no label for spot nodes. Use node_selector and tolerations in place of spot.',
       ])
+      + k.listIf(namesModel(c) && !k.has(cloud.model_labels(c)) && !k.has(c.machine_type), [
+        'this cloud has no label for accelerator=' + c.accelerator + '. Choose the nodes with machine_type, or '
+        + 'leave accelerator empty and use node_selector.',
+      ])
       + cloud.problems(c);
     if k.has(problems) then error std.join(' ', problems) else c { resource: resource },
 
@@ -99,10 +112,7 @@ local tolerations(c) =
   worker(c)::
     local cloud = c.cloud;
     local needs = required([
-      k.listIf(c.gpus > 0 && k.has(c.accelerator), [
-        label + '=' + cloud.model(c)
-        for label in if c.device == devices.tpu && 'tpu_labels' in cloud then cloud.tpu_labels else cloud.accelerator_labels
-      ]),
+      k.listIf(namesModel(c), cloud.model_labels(c)),
       k.listIf(c.spot, cloud.spot_labels),
     ]);
     local ssd = k.or(c.ssd_label, cloud.ssd_label);

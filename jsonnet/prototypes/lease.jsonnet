@@ -7,7 +7,7 @@
 // @optionalParam seconds count 120 How long it lasts unless it is extended.
 // @paramsFrom object
 local header = import '../lib/header.libsonnet';
-local k = import '../lib/k8s.libsonnet';
+local k = import '../lib/helpers.libsonnet';
 local defaults = header.defaults(importstr 'lease.jsonnet');
 
 function(params)

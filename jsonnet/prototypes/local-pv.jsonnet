@@ -8,7 +8,7 @@
 // @optionalParam size size 375Gi The capacity that the volume states. Kubernetes does not enforce it.
 local agent = import '../lib/agent.libsonnet';
 local header = import '../lib/header.libsonnet';
-local k = import '../lib/k8s.libsonnet';
+local k = import '../lib/helpers.libsonnet';
 local placement = import '../lib/placement.libsonnet';
 local defaults = header.defaults(importstr 'local-pv.jsonnet');
 

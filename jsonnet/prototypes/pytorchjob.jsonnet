@@ -7,7 +7,7 @@
 // @paramsFrom torch
 local header = import '../lib/header.libsonnet';
 local job = import '../lib/job.libsonnet';
-local k = import '../lib/k8s.libsonnet';
+local k = import '../lib/helpers.libsonnet';
 local defaults = header.defaults(importstr 'pytorchjob.jsonnet');
 
 function(params)

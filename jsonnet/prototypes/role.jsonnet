@@ -8,7 +8,7 @@
 // @optionalParam cluster_runtimes boolean false Also let it read ClusterTrainingRuntimes, through a ClusterRole.
 // @paramsFrom object
 local header = import '../lib/header.libsonnet';
-local k = import '../lib/k8s.libsonnet';
+local k = import '../lib/helpers.libsonnet';
 local defaults = header.defaults(importstr 'role.jsonnet');
 
 local rbac = 'rbac.authorization.k8s.io';

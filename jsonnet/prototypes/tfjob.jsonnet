@@ -9,7 +9,7 @@
 // @optionalParam evaluator boolean false Add an evaluator, which gets the whole dataset.
 local header = import '../lib/header.libsonnet';
 local job = import '../lib/job.libsonnet';
-local k = import '../lib/k8s.libsonnet';
+local k = import '../lib/helpers.libsonnet';
 local defaults = header.defaults(importstr 'tfjob.jsonnet');
 
 function(params)

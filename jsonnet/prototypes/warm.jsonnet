@@ -9,7 +9,7 @@
 local agent = import '../lib/agent.libsonnet';
 local header = import '../lib/header.libsonnet';
 local job = import '../lib/job.libsonnet';
-local k = import '../lib/k8s.libsonnet';
+local k = import '../lib/helpers.libsonnet';
 local placement = import '../lib/placement.libsonnet';
 local defaults = header.defaults(importstr 'warm.jsonnet');
 

@@ -14,6 +14,31 @@ JOB = {
     "data": "gs://b/train",
     "results": "gs://b/results",
 }
+EVERYTHING = {
+    "workers": 2,
+    "gpus": 2,
+    "inputs": {"vocab": "gs://b/vocab"},
+    "code": "gs://b/code.manifest",
+    "shard": True,
+    "data_size": "10GB",
+    "cpu": 4,
+    "memory": "16Gi",
+    "shm": "1Gi",
+    "env": {"FLAG": "on"},
+    "secrets": {"TOKEN": "hub/token"},
+    "pull_secrets": ["registry"],
+    "service_account": "default-editor",
+    "node_selector": {"pool": "a"},
+    "tolerations": [{"key": "pool", "operator": "Exists"}],
+    "preferred_nodes": ["node-1", "node-2"],
+    "queue": "team",
+    "gcs_secret": "gcs",
+    "gcs_audience": "//iam.example/pool",
+    "owner": {"name": "lease", "uid": "0000"},
+    "labels": {"team": "vision"},
+    "annotations": {"example.com/note": "a note"},
+    "deadline": "1h30m",
+}
 VARIANTS = {
     "mpijob": ("mpijob", {}),
     "mpijob-v1": ("mpijob", {"mpi_version": "v1"}),
@@ -42,6 +67,19 @@ AWKWARD = [
     "a\nb\\",
     "é😀",
 ]
+
+
+def on(cloud):
+    """The parameters that choose a model of GPU, and spot nodes where there are any."""
+    if cloud == "acs-engine":
+        return {"cloud": cloud, "machine_type": "Standard_NC12"}
+    return {"cloud": cloud} | (
+        {"accelerator": "Tesla-T4"} if cloud == "onprem" else {"accelerator": "t4", "spot": True}
+    )
+
+
+def caches_of(cloud):
+    return ["emptydir"] if cloud == "gke-autopilot" else ["emptydir", "hostpath", "local-pv"]
 
 
 def job(prototype="tfjob", **params):

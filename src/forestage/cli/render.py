@@ -55,6 +55,15 @@ def _is_app(folder: Path) -> bool:
     return (folder / "app.yaml").is_file() and (folder / "components").is_dir()
 
 
+def _ask_cluster(params: dict[str, Any]) -> dict[str, str]:
+    from forestage.jobs.kube.api import Api
+    from forestage.jobs.kube.cloud import choose_cloud
+    from forestage.jobs.kube.served import discover
+
+    api = Api(params.get("namespace", ""))
+    return choose_cloud(api, discover(api).version, {**params, "namespace": api.namespace})
+
+
 @click.command("render")
 @click.argument("prototype")
 @click.option("--cloud", help="gke (the default), gke-autopilot, eks, aks, acs-engine, onprem, or auto.")
@@ -99,6 +108,8 @@ def render_command(
     if cloud and "cloud" in found.params:
         params["cloud"] = cloud
     params = found.coerce(params)
+    if params.get("cloud", "").lower() == "auto":
+        params |= _ask_cluster(params)
     if "data_volume" in found.params and (params.get("machine_type") or params.get("disk_tier")):
         from forestage.planning.checks import check_job
 

@@ -18,6 +18,16 @@ from forestage.templates.render import Manifests, called, manifests_in, prepare
 _IMPORTED_PROTOTYPE = re.compile(r"""\(import ["']prototypes/([-\w.]+)\.jsonnet["']\)\(params\)""")
 # Fewer would not repay loading the library again.
 _COMPONENTS_PER_THREAD = 20
+# The evaluator would parse the parameters of all components anew at each std.extVar.
+_READ_ONCE = """
+local __std = std, __params = std.extVar('__ksonnet/params'), __env = std.extVar('__ksonnet/environments');
+local std = __std {
+  extVar(name)::
+    if name == '__ksonnet/params' then __params
+    else if name == '__ksonnet/environments' then __env
+    else __std.extVar(name),
+};
+"""
 
 
 def evaluate_file(
@@ -73,7 +83,7 @@ def render_components(
         # The evaluator spends 16 ms on each file, however small, so the components go in as one.
         together = os.path.join(os.path.abspath(files[names[0]].parent), "<components>")
         try:
-            return list(evaluator.run(together, f"[{','.join(map(program, names))}]", variables))
+            return list(evaluator.run(together, f"{_READ_ONCE}[{','.join(map(program, names))}]", variables))
         except ForestageError:
             if len(names) > 1:
                 return evaluate(names[: len(names) // 2]) + evaluate(names[len(names) // 2 :])

@@ -18,7 +18,6 @@ class Cloud:
     credentials: str
     """How pods there get access to GCS."""
     gpu_resource: str
-    accelerator_labels: list[str]
     ssd_label: str
     """`key=value`, or a key with any value; empty where the cloud has none. Likewise `raw_ssd_label`."""
     raw_ssd_label: str

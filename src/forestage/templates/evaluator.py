@@ -13,6 +13,11 @@ from forestage.templates.library import BUILT_IN, SOURCES, Library
 from forestage.templates.values import Code
 
 _CLOUD_INDEX = str(BUILT_IN / "lib" / "clouds.libsonnet")
+_KSONNET_LIB = str(BUILT_IN / "lib" / "k.libsonnet")
+_KSONNET_LIB_HINT = (
+    "\nforestage's k.libsonnet has only core.v1.list.new. For more, put ksonnet-lib's k.libsonnet and "
+    "k8s.libsonnet in your lib/ folder."
+)
 _PLACE = re.compile(r"(.+?):\(?(\d+):\d+[-\d:()]*")
 _MAX_STACK = 500
 _FRAMES_SHOWN = 4
@@ -21,6 +26,7 @@ _FRAMES_SHOWN = 4
 class Evaluator:
     def __init__(self, library: Library) -> None:
         self._library = library
+        self._has_small_ksonnet_lib = False
         self._generated = {
             _CLOUD_INDEX: self.expression({name: Import(path) for name, path in library.clouds.items()})
         }
@@ -56,12 +62,14 @@ class Evaluator:
             )
             return json.loads(output)
         except RuntimeError as error:
-            raise ForestageError(_explain(str(error))) from None
+            lacking = self._has_small_ksonnet_lib and "field does not exist" in str(error)
+            raise ForestageError(_explain(str(error)) + (_KSONNET_LIB_HINT if lacking else "")) from None
 
     def _import(self, folder: str, relative: str) -> tuple[str, bytes]:
         path = relative if relative in self._generated else self._library.find(relative, folder)
         if path is None:
             raise RuntimeError("no such file beside the importing one, or in any templates folder")
+        self._has_small_ksonnet_lib |= path == _KSONNET_LIB
         return path, (self._generated[path] if path in self._generated else self._library.read(path)).encode()
 
 
@@ -85,5 +93,7 @@ def _explain(report: str) -> str:
         for frame in frames
         if (place := _PLACE.match(frame)) and not place[1].startswith((f"{BUILT_IN}/", "std.jsonnet", "<"))
     ]
-    places = list(dict.fromkeys(places))[:_FRAMES_SHOWN]
+    # A file's first line also holds the code that calls it.
+    places = [place for at, place in enumerate(dict.fromkeys(places)) if not (at and place.endswith(":1"))]
+    del places[_FRAMES_SHOWN:]
     return "\n  from ".join([f"{places[0]}: {message}", *places[1:]]) if places else message

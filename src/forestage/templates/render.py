@@ -39,7 +39,9 @@ def render(
     )
     variables = {
         "__ksonnet/environments": evaluator.expression(environment),
-        "__ksonnet/params": evaluator.expression({"components": {str(given.get("name", found.name)): given}}),
+        "__ksonnet/params": evaluator.expression(
+            {"components": dict.fromkeys([found.name, str(given.get("name"))], given)}
+        ),
     }
     return manifests_in(evaluator.run(found.path, program, variables), found.name)
 
