@@ -7,7 +7,7 @@ from forestage.planning.catalog import catalog
 from forestage.planning.dataset import Dataset
 from forestage.planning.disks import MIB
 
-# As in the download engine, which reads a large object in ranges.
+# A large object is read in ranges, each a request. This size is an assumption.
 _RANGE_BYTES = 32 * MIB
 
 
