@@ -1,5 +1,5 @@
 // The objects of the node-ssd prototype. `c` holds its parameters, with the cloud's defaults filled in.
-local k = import 'k8s.libsonnet';
+local k = import 'helpers.libsonnet';
 local script = importstr 'node-ssd.sh';
 
 local isLabel(name) =

@@ -17,7 +17,7 @@
 // @optionalParam volume_size size 350Gi The capacity that each of those states. It is not enforced.
 // @optionalParam provisioner_image string "" The local static provisioner, to offer the volumes of every node.
 local header = import '../lib/header.libsonnet';
-local k = import '../lib/k8s.libsonnet';
+local k = import '../lib/helpers.libsonnet';
 local objects = import '../lib/node-ssd.libsonnet';
 local placement = import '../lib/placement.libsonnet';
 local defaults = header.defaults(importstr 'node-ssd.jsonnet');
