@@ -14,6 +14,7 @@ from forestage.agent.restore import restore
 from forestage.agent.status import Status
 from forestage.agent.survey import Change, Survey
 from forestage.agent.syncer import Syncer
+from forestage.errors import ForestageError
 from forestage.progress import log
 from forestage.results.run import Run
 from forestage.results.trees import Tree
@@ -64,6 +65,8 @@ class Output:
 
     def flush(self, ended_at: float, terminated: threading.Event) -> None:
         """Stores everything and leaves the receipt, unless the last receipt still holds."""
+        # On the local backend, a trainer can remove the folder itself.
+        self._folder.output.mkdir(exist_ok=True)
         ledger = load_ledger(self._folder.ledger)
         try:
             survey = self._survey_when_closed(ledger, terminated)
@@ -74,8 +77,11 @@ class Output:
             if ledger.receipt is None:
                 self.syncer.sync_at_the_end(ledger, survey, ended_at)
             receipt = self._store_everything(ledger, survey, ended_at)
-            if self.status.flushed and receipt == ledger.receipt:
-                self.status.flushing = False
+            if survey.unreadable:
+                raise ForestageError(
+                    f"{self._folder.output / survey.unreadable[0]} may not be read. Run chmod on it."
+                )
+            if receipt == ledger.receipt and self.status.stand_by_receipt():
                 return
             idle = ledger.pod > 1 and not ledger.worked and receipt.files == ledger.tree().files
             self.status.done(None if idle else receipt)
@@ -137,5 +143,5 @@ class Output:
         return change.torn or shorter or change.path in ledger.receipt.skipped
 
     def _sent(self, files: int, size: int) -> None:
-        self.status.bytes_sent += size
+        self.status.sent(size)
         self._on_upload(files, size)

@@ -40,6 +40,9 @@ class PodFolder:
         except BlockingIOError:
             raise ForestageError(f"another agent is at work in {self.path}.") from None
         self.show_life()
+        if not self.ready.exists():
+            # The hook also runs when kubelet restarts an agent whose startup probe ran out.
+            self.stopping.unlink(missing_ok=True)
 
     def show_life(self) -> None:
         self._lock.touch()

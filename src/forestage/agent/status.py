@@ -12,6 +12,7 @@ class Status:
     def __init__(self, attempt: Attempt, replica: str, pod: int) -> None:
         self.bytes_sent = 0
         self.flushing = False
+        self._counted = self._counted_before_flush = 0
         self._attempt = attempt
         self._latest = Mark(replica, pod, 0, "running")
         self._passing: Mark | None = None
@@ -26,6 +27,12 @@ class Status:
         marks = self._attempt.marks(self._attempt.statuses)
         self._latest = max((mark for mark in marks if mark[:2] == self._latest[:2]), default=self._latest)
         self.bytes_sent = self._latest.bytes_sent
+        self._counted = 0 if self._latest.state == "failing" else self.bytes_sent
+
+    def sent(self, size: int) -> None:
+        """Sending the same bytes again after a failure is no progress, or the step would wait for ever."""
+        self._counted += size
+        self.bytes_sent = max(self.bytes_sent, self._counted)
 
     def running(self) -> None:
         """Withdraws any earlier receipt of the replica: its trainer is at work."""
@@ -38,6 +45,13 @@ class Status:
     def expect_flush(self) -> None:
         with self._lock:
             self.flushing = self.flushing or not self.flushed
+            self._counted_before_flush = self._counted
+
+    def stand_by_receipt(self) -> bool:
+        """Ends a flush that found nothing new. False if a heartbeat has meanwhile followed the receipt."""
+        with self._lock:
+            self.flushing = not self.flushed
+            return self.flushed
 
     def beat(self) -> None:
         with self._lock, contextlib.suppress(ForestageError):
@@ -47,6 +61,7 @@ class Status:
                 self._write("sending", NOTE.dump({}))
 
     def failing(self, error: str) -> None:
+        self._counted = self._counted_before_flush
         with self._lock, contextlib.suppress(ForestageError):
             self._write("failing", NOTE.dump({"error": error}))
 

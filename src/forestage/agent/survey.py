@@ -40,6 +40,7 @@ class Survey:
     deleted: list[str]
     folders: list[str]
     skipped: dict[str, str]
+    unreadable: list[str]
     user: tuple[int, int] | None
 
     def checkpoints(self) -> list[Change]:
@@ -55,7 +56,7 @@ class Surveyor:
 
     def survey(self, ledger: Ledger) -> Survey:
         self.watch.stirred = False
-        tree = scan(self._output, seen_as=TRAINERS_OUTPUT)
+        tree = scan(self._output, seen_as=TRAINERS_OUTPUT, any_name=True)
         unseen = set(ledger.synced)
         differing = []
         for file in tree.files:
@@ -108,8 +109,9 @@ class Surveyor:
             )
         self._seen_open = still_open
         folders = sorted(set(tree.empty_folders).difference(ledger.others_folders))
+        deleted = [] if tree.unsaved else sorted(unseen)
         return Survey(
-            time.time(), changes, sorted(unseen), folders, dict(tree.skipped), _owner(changes.values())
+            time.time(), changes, deleted, folders, tree.skipped, tree.unsaved, _owner(changes.values())
         )
 
 

@@ -12,6 +12,7 @@ from forestage.agent.survey import Change
 from forestage.progress import Progress
 from forestage.results.trees import StoredFile
 from forestage.storage import bulk
+from forestage.storage.tree import LocalFile
 from forestage.storage.uri import Uri
 
 _BATCH = 10_000
@@ -59,11 +60,11 @@ class Uploader:
             if source := self._still_source(change, key):
                 jobs.append((change, source, self.prefix + key))
         infos = bulk.upload_files(
-            [(Path(source), self._run / name) for _, source, name in jobs], on_progress=advance
+            [(source, self._run / name) for _, source, name in jobs], on_progress=advance
         )
 
-        for (change, source, name), info in zip(jobs, infos, strict=True):
-            if info is None or (source == change.real_path and signature_of(source) != change.signature):
+        for (change, _, name), info in zip(jobs, infos, strict=True):
+            if info is None:
                 self._restless.add(change.path)
                 ledger.spent.append(name)
                 continue
@@ -78,15 +79,16 @@ class Uploader:
         # A name that was given up must not be used again, as it is going to be deleted.
         self._salt = uuid.uuid4().hex
 
-    def _still_source(self, change: Change, key: str) -> str | None:
+    def _still_source(self, change: Change, key: str) -> LocalFile | Path | None:
         """The file itself, or a local copy of one that changes faster than it uploads."""
         size = change.signature.size
+        surveyed = LocalFile(change.path, change.real_path, *change.signature, change.mode)
         grown = change.log and signature_of(change.real_path) != change.signature
         if not (change.open or grown or change.path in self._restless):
-            return change.real_path
+            return surveyed
         self._copies.mkdir(exist_ok=True)
         if shutil.disk_usage(self._copies).free < 2 * size:
-            return change.real_path
+            return surveyed
         copy = self._copies / key
         with copy.open("wb") as file:
             copied = checksum(change.real_path, size, file)
@@ -94,4 +96,4 @@ class Uploader:
         only_grown = (
             (change.log or change.open) and not unchanged and copied == checksum(change.real_path, size)
         )
-        return str(copy) if copied is not None and (unchanged or only_grown) else None
+        return copy if copied is not None and (unchanged or only_grown) else None
