@@ -1,6 +1,7 @@
 """One attempt on a cluster: what its objects say, and how it ends."""
 
 import threading
+import time
 from dataclasses import replace
 
 from forestage.errors import ForestageError
@@ -18,6 +19,7 @@ from forestage.templates.kinds import kind_of
 from forestage.units import format_duration
 
 _LOG_SECONDS = 3
+_BATCH_SECONDS_PER_POD = 0.0001
 # A zonal control plane is away for several minutes during an upgrade.
 _LONGEST_OUTAGE = 30 * 60
 
@@ -58,6 +60,8 @@ class KubernetesJob:
         self._warnings.start()
 
     def observe(self, timeout: float) -> JobState:
+        # Each state costs the caller time for every pod, so a large job's changes come in batches.
+        time.sleep(min(timeout, len(self._pods) * _BATCH_SECONDS_PER_POD))
         with self._changed:
             self._changed.wait_for(lambda: self._state() != self._returned, timeout)
             state = self._state()
@@ -137,7 +141,8 @@ class KubernetesJob:
         with self._changed:
             self._pods[pod.uid], self._objects[pod.uid] = pod, item
         self._logs.update(pod, item)
-        self._notify()
+        if pod != before:
+            self._notify()
 
     def _tidying(self, pod: Object) -> bool:
         """Whether a deletion of this pod follows from the job's end, rather than causing it."""
