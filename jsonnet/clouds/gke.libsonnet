@@ -28,7 +28,7 @@ local isMig(c) = std.startsWith(c.device, 'nvidia.com/mig-');
   // GKE offers a MIG slice as one GPU, on nodes that are labelled with its size.
   resource(c):: if isMig(c) then 'nvidia.com/gpu' else c.device,
   gpu_selector(c)::
-    if isMig(c) then { 'cloud.google.com/gke-gpu-partition-size': std.split(c.device, 'mig-')[1] } else {},
+    if isMig(c) && c.resource != c.device then { 'cloud.google.com/gke-gpu-partition-size': std.split(c.device, 'mig-')[1] } else {},
 
   model(c)::
     local name = std.asciiLower(c.accelerator);

@@ -4,9 +4,11 @@ local isEmpty(value) = std.length(value) == 0;
 local amount(text, units) =
   local count = std.length(text);
   local ends = [unit for unit in std.objectFields(units) if std.endsWith(text, unit)];
+  local number = if isEmpty(ends) then text else std.substr(text, 0, count - std.length(ends[0]));
   if count == 0 then 0
-  else if isEmpty(ends) then std.parseJson(text)
-  else std.parseJson(std.substr(text, 0, count - std.length(ends[0]))) * units[ends[0]];
+  else if isEmpty(number) || !isEmpty(std.lstripChars(number, '0123456789.')) then
+    error text + ' is not a number followed by one of ' + std.join(', ', std.objectFields(units)) + '.'
+  else std.parseJson(number) * if isEmpty(ends) then 1 else units[ends[0]];
 
 local sizeUnits = { k: 1e3, M: 1e6, G: 1e9, T: 1e12, P: 1e15, Ki: 1024, Mi: 1048576, Gi: 1073741824, Ti: 1099511627776, Pi: 1125899906842624 };
 

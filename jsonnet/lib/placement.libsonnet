@@ -39,6 +39,11 @@ local base = {
   problems(c):: [],
 };
 
+local completed(cloud) =
+  local unknown = [name for name in std.objectFields(cloud) if !std.objectHasAll(base, name)];
+  if k.has(unknown) then error 'a cloud has no field ' + unknown[0] + '. Known: ' + std.join(', ', std.objectFieldsAll(base)) + '.'
+  else base + cloud;
+
 local devices = {
   amd: 'amd.com/gpu',
   gaudi: 'habana.ai/gaudi',
@@ -81,8 +86,8 @@ local tolerations(c) =
 
 {
   cloud(cloud)::
-    if std.isObject(cloud) then base + cloud
-    else if std.asciiLower(cloud) in clouds then base + clouds[std.asciiLower(cloud)]
+    if std.isObject(cloud) then completed(cloud)
+    else if std.asciiLower(cloud) in clouds then completed(clouds[std.asciiLower(cloud)])
     else error 'unknown cloud ' + cloud + '. Known: ' + std.join(', ', std.objectFields(clouds)) + '.',
 
   // The parameters with their cloud looked up, once it has agreed to them.

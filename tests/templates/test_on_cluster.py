@@ -19,13 +19,14 @@ def accept(namespace, objects):
 
 
 @pytest.fixture
-def served(cluster, require):
+def served(cluster):
     """The prototype and parameters of a variant, with its runtime applied. Skips what the cluster lacks."""
 
     def prepare(variant, namespace):
         prototype, params = VARIANTS[variant]
         kind = kind_of(job(prototype, **params))
-        require(kind.api_version, kind.plural)
+        if not cluster.serves(kind.api_version, kind.plural):
+            pytest.skip(f"needs {kind.operator}")
         if prototype != "trainjob":
             return prototype, params, None
         newer = "runtimePatches" in cluster.kubectl("explain", "trainjob.spec")

@@ -146,7 +146,8 @@ def _describe(prototype: str, folders: Sequence[Path]) -> None:
     width = min(shutil.get_terminal_size().columns, 110)
     click.echo(f"{found.name} ({found.full_name})\n\n{textwrap.fill(found.description, width)}\n")
     for name, param in found.params.items():
-        click.echo(f"  {name} ({param.type}, {param.default_text or 'optional'})")
+        default = f"default {param.default_text}" if param.default_text else "optional"
+        click.echo(f"  {name} ({param.type}, {'required' if param.required else default})")
         click.echo(textwrap.indent(textwrap.fill(param.description, width - 6), " " * 6))
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from forestage.errors import ForestageError
-from forestage.templates.evaluator import Evaluator
+from forestage.templates.evaluator import PATIENCE, Endless, Evaluator
 from forestage.templates.library import Library, read_text
 from forestage.templates.prototypes import find_prototype
 from forestage.templates.render import Manifests, called, manifests_in, prepare
@@ -83,7 +83,10 @@ def render_components(
         # The evaluator spends 16 ms on each file, however small, so the components go in as one.
         together = os.path.join(os.path.abspath(files[names[0]].parent), "<components>")
         try:
-            return list(evaluator.run(together, f"{_READ_ONCE}[{','.join(map(program, names))}]", variables))
+            text = f"{_READ_ONCE}[{','.join(map(program, names))}]"
+            return list(evaluator.run(together, text, variables, seconds=PATIENCE + len(names) // 5))
+        except Endless:
+            raise
         except ForestageError:
             if len(names) > 1:
                 return evaluate(names[: len(names) // 2]) + evaluate(names[len(names) // 2 :])

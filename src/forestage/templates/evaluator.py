@@ -4,6 +4,8 @@ import json
 import os
 import re
 from collections.abc import Mapping
+from queue import Empty, SimpleQueue
+from threading import Thread
 from typing import Any
 
 import _jsonnet
@@ -20,7 +22,12 @@ _KSONNET_LIB_HINT = (
 )
 _PLACE = re.compile(r"(.+?):\(?(\d+):\d+[-\d:()]*")
 _MAX_STACK = 500
+PATIENCE = 20
 _FRAMES_SHOWN = 4
+
+
+class Endless(ForestageError):
+    """The evaluation ran out of time."""
 
 
 class Evaluator:
@@ -47,23 +54,33 @@ class Evaluator:
             return f"{{{','.join(fields)}}}"
         return json.dumps(value, ensure_ascii=False)
 
-    def run(self, path: str, text: str, variables: Mapping[str, str] | None = None) -> Any:
+    def run(
+        self, path: str, text: str, variables: Mapping[str, str] | None = None, *, seconds: float = PATIENCE
+    ) -> Any:
         """Evaluates `text` as the file `path`. `variables` holds the Jsonnet behind each std.extVar."""
         if "\0" in text:
             raise ForestageError(f"{_shown(path)} holds a NUL byte. Save it as UTF-8.")
+        outcome: SimpleQueue[str | Exception] = SimpleQueue()
+
+        def evaluate() -> None:
+            try:
+                options = {"ext_codes": dict(variables or {}), "max_stack": _MAX_STACK, "max_trace": 0}
+                outcome.put(_jsonnet.evaluate_snippet(path, text, import_callback=self._import, **options))
+            except Exception as error:
+                outcome.put(error)
+
+        # The evaluator heeds no signal, and a tail call can loop without filling its stack.
+        Thread(target=evaluate, daemon=True).start()
         try:
-            output = _jsonnet.evaluate_snippet(
-                path,
-                text,
-                ext_codes=dict(variables or {}),
-                import_callback=self._import,
-                max_stack=_MAX_STACK,
-                max_trace=0,
-            )
+            output = outcome.get(timeout=seconds)
+        except Empty:
+            raise Endless(
+                f"{_shown(path)} is still being evaluated after {seconds:g} s. Look for runaway recursion."
+            ) from None
+        if isinstance(output, str):
             return json.loads(output)
-        except RuntimeError as error:
-            lacking = self._has_small_ksonnet_lib and "field does not exist" in str(error)
-            raise ForestageError(_explain(str(error)) + (_KSONNET_LIB_HINT if lacking else "")) from None
+        lacking = self._has_small_ksonnet_lib and "field does not exist" in str(output)
+        raise ForestageError(_explain(str(output)) + (_KSONNET_LIB_HINT if lacking else ""))
 
     def _import(self, folder: str, relative: str) -> tuple[str, bytes]:
         path = relative if relative in self._generated else self._library.find(relative, folder)
@@ -82,9 +99,9 @@ def _shown(path: str) -> str:
 
 
 def _explain(report: str) -> str:
-    kind, _, rest = report.partition(": ")
-    message, *frames = rest.rstrip().split("\n\t")
-    if kind == "STATIC ERROR" and (place := _PLACE.match(message)):
+    is_static = report.startswith("STATIC ERROR: ")
+    message, *frames = re.sub(r"^(STATIC|RUNTIME) ERROR: ", "", report).rstrip().split("\n\t")
+    if is_static and (place := _PLACE.match(message)):
         return f"{_shown(place[1])}:{place[2]}: {message[place.end() :].lstrip(': ')}"
     if message.startswith("max stack frames exceeded"):
         message = f"runaway recursion: stopped after {_MAX_STACK} nested calls."

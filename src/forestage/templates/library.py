@@ -42,6 +42,9 @@ class Library:
             path = os.path.normpath(os.path.join(folder, relative))
             if path in self._texts or os.path.isfile(path):
                 return path
+        # As where it is vendored. This reaches a built-in file that one of the user's hides.
+        if relative.startswith("forestage/"):
+            return Library().find(relative.removeprefix("forestage/"))
         # `../lib/job.libsonnet` in a copy of a built-in prototype, or `gke.libsonnet` in a user's cloud.
         if beside and (kind := os.path.basename(beside.rstrip("/"))) in ("prototypes", "clouds"):
             return self.find(os.path.normpath(f"{kind}/{relative}"))

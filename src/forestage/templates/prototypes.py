@@ -29,11 +29,9 @@ class Param:
     @property
     def default_text(self) -> str:
         """For people to read. Empty where the default is."""
-        if self.required:
-            return "required"
         if self.default in ("", [], {}, None):
             return ""
-        return f"default {self.default if isinstance(self.default, str) else json.dumps(self.default)}"
+        return self.default if isinstance(self.default, str) else json.dumps(self.default)
 
 
 @dataclass(frozen=True)

@@ -66,7 +66,12 @@ def _job_problems(manifest: Mapping[str, Any], kind: Kind) -> Iterator[str]:
             yield "the name must be at most 63 lower-case letters, digits and hyphens."
     elif not DNS_LABEL.fullmatch(name) or (ours and len(name) > LONGEST_JOB_NAME):
         yield f"the name must be a letter, then lower-case letters, digits and hyphens, {LONGEST_JOB_NAME} at most."
-    for key, spec in kind.replica_specs(manifest).items():
+    specs = kind.replica_specs(manifest)
+    if listed := (manifest["metadata"].get("annotations") or {}).get("forestage/replicas"):
+        count = sum(spec.get("replicas", 1) for key, spec in specs.items() if key != "Launcher")
+        if count != listed.count(",") + 1 and set(specs) <= set(kind.replica_keys or specs):
+            yield f"it has {count} replicas, but results are collected from {listed}. Set `workers` instead."
+    for key, spec in specs.items():
         if kind.replica_keys and key not in kind.replica_keys:
             nearest = {known.lower(): known for known in kind.replica_keys}.get(key.lower())
             yield (
