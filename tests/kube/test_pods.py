@@ -102,6 +102,12 @@ def test_a_restarted_agent_keeps_its_last_exit():
     )
 
 
+def test_a_command_that_the_image_lacks_is_named():
+    told = 'runc create failed: exec: "pyton": executable file not found in $PATH: unknown'
+    broken = read_pod(pod(exited(128, reason="StartError", message=told), phase="Failed"), None).broken
+    assert broken.startswith('"pyton": executable file not found in $PATH. Check that image me/train:1')
+
+
 def test_a_failed_init_container_is_broken():
     item = pod(waiting("PodInitializing"), phase="Failed")
     item["status"]["initContainerStatuses"].append({"name": "check", "state": exited(1, message="no sshd")})

@@ -10,6 +10,8 @@ from forestage.progress import log
 
 _FIRST_PAUSE = 3.0
 _LONGEST_PAUSE = 20.0
+# The operators warn of every template that has a restart policy, and then go ahead.
+_SELECTOR = "type=Warning,reason!=SetPodTemplateRestartPolicy,reason!=SettedPodTemplateRestartPolicy"
 
 
 class Warnings:
@@ -47,7 +49,7 @@ class Warnings:
 
     def _look(self) -> None:
         collection = reference("v1", "Event", namespace=self._metadata["namespace"])
-        events = if_allowed(lambda: self._api.items(collection, fieldSelector="type=Warning"))
+        events = if_allowed(lambda: self._api.items(collection, fieldSelector=_SELECTOR))
         since = seconds(self._metadata["creationTimestamp"]) or 0
         latest: dict[tuple[str, str], str] = {}
         for event in sorted(events or [], key=_last_seen):

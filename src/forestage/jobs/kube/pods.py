@@ -129,6 +129,9 @@ def _obstacle(pod: Object) -> tuple[str, str]:
     if unplaced := condition(pod, "PodScheduled", "False"):
         return explanation(unplaced), ""
     for each in _container_statuses(pod):
+        if (end := _exit(each)) and end.reason == "StartError" and "exec: " in end.message:
+            cause = end.message.rpartition("exec: ")[2].removesuffix(": unknown")
+            return "", f"{cause}. Check that image {each['image']} has this command."
         state = each.get("state", {}).get("waiting", {})
         reason = state.get("reason", "")
         if not reason or reason in _ORDINARY_WAITS:
