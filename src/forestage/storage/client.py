@@ -16,9 +16,7 @@ class Client:
     """Safe to share between threads. Calls are retried, and their bytes checked by crc32c."""
 
     def __init__(self, *, retry_seconds: float | None = None) -> None:
-        self._endpoint = Endpoint.from_environment()
-        if retry_seconds is not None:
-            self._endpoint = self._endpoint._replace(retry_seconds=retry_seconds)
+        self._endpoint = Endpoint.from_environment(retry_seconds)
         self._credentials = default_credentials()
         self._idle_engines: list[Engine] = []
 

@@ -17,7 +17,7 @@ class Endpoint(NamedTuple):
     retry_seconds: float
 
     @classmethod
-    def from_environment(cls) -> Self:
+    def from_environment(cls, retry_seconds: float | None = None) -> Self:
         setting = os.environ.get
         url = setting("STORAGE_EMULATOR_HOST", "").strip()
         if url and "://" not in url:
@@ -33,5 +33,7 @@ class Endpoint(NamedTuple):
             # libcurl parses its CA file once per process, but once per connection if it has a folder too.
             "" if ca_file else ca_folder or setting("SSL_CERT_DIR", ""),
             setting("FORESTAGE_BILLING_PROJECT", ""),
-            parse_duration(setting("FORESTAGE_RETRY_TIME") or "2m"),
+            parse_duration(setting("FORESTAGE_RETRY_TIME") or "2m")
+            if retry_seconds is None
+            else retry_seconds,
         )
