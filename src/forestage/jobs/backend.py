@@ -70,8 +70,14 @@ class Backend(Protocol):
     def adapt(self, prototype: str, params: Params) -> tuple[str, Params]:
         """Fills in what this place decides, and refuses what it cannot run. Creates nothing."""
 
+    def best_cache(self) -> str:
+        """A shared cache mode if one is ready for use here, else `emptydir`."""
+
     def start(self, name: str, render: Callable[[Params], Manifests], *, inputs_hash: str) -> Job:
         """Creates the job that `render` gives for some further parameters, and streams its logs."""
 
     def attach(self, name: str, manifests: Manifests, *, inputs_hash: str) -> Job | None:
         """The job that an earlier try of this step started, if it still exists."""
+
+    def discard(self, name: str) -> None:
+        """Ends the job of that name, if there is one."""

@@ -1,0 +1,131 @@
+"""The supervisor on the local backend: real manifests, agents and mpiexec."""
+
+import json
+import sys
+from dataclasses import replace
+
+import pytest
+
+from forestage.errors import ForestageError
+from forestage.jobs.attempt import Limits
+from forestage.jobs.local.backend import LocalBackend
+from forestage.jobs.supervisor import JobFailed, JobRequest, publish, run_job
+from forestage.storage.uri import Uri
+
+
+@pytest.fixture(autouse=True)
+def _dataset(gcs):
+    gcs.put("b", "data/a.txt", b"first")
+
+
+def request(script, prototype="pytorchjob", workers=1, params=(), **settings):
+    command = ["sh", "-c", script] if isinstance(script, str) else script
+    given = {"command": command, "workers": workers, "data": "gs://b/data", "results": "gs://b/out"}
+    return JobRequest(prototype, {"image": "x", **given, **dict(params)}, "run", **settings)
+
+
+def published(gcs, job):
+    return {path: gcs.get("b", f"{job.name}/{path}") for path in publish(job).files}
+
+
+class Preempting(LocalBackend):
+    """Reports the first `times` attempts as preempted, once their trainers have touched `signal`."""
+
+    def __init__(self, signal, times):
+        self.signal, self.times = signal, times
+
+    def start(self, name, render, *, inputs_hash):
+        job = super().start(name, render, inputs_hash=inputs_hash)
+        self.times -= 1
+        if self.times >= 0:
+            self.signal.unlink(missing_ok=True)
+            observe = job.observe
+
+            def preempted(timeout):
+                state = observe(min(timeout, 0.1))
+                if not self.signal.exists():
+                    return state
+                return replace(state, pods=tuple(replace(pod, disruption="preempted") for pod in state.pods))
+
+            job.observe = preempted
+        return job
+
+
+def test_arguments_and_environment_reach_every_mpi_rank_as_typed(gcs):
+    words = ["a b", "it's", '"q"', "$(HOME)", "$$", "%s", ";", ":", "00", "1.10", "--lr=0.1", "", "python3"]
+    script = (
+        "import json, os, sys; from mpi4py import MPI; world = MPI.COMM_WORLD\n"
+        "seen = [sys.argv[1:], os.environ['A'], os.environ['B'], world.size, os.environ['FORESTAGE_DATA']]\n"
+        "open(f\"{os.environ['FORESTAGE_OUTPUT']}/{world.rank}\", 'w').write(json.dumps(seen))"
+    )
+    params = {"ranks_per_worker": 2, "env": {"A": "on", "B": "1e3 $(A)"}}
+    job = run_job(LocalBackend(), request([sys.executable, "-c", script, *words], "mpijob", 2, params))
+    seen = {rank: json.loads(text) for rank, text in published(gcs, job).items()}
+    assert {rank: found[:4] for rank, found in seen.items()} == {
+        r: [words, "on", "1e3 $(A)", 4] for r in "0123"
+    }
+    assert seen["0"][4] == seen["1"][4] != seen["2"][4] == seen["3"][4]
+
+
+def test_a_parameter_server_is_not_waited_for_but_a_slow_worker_is(gcs):
+    script = """case $TF_CONFIG in
+        *'"type": "ps"'*) echo served > $FORESTAGE_OUTPUT/ps; sleep 300;;
+        *'"type": "worker"'*) sleep 2; echo late > $FORESTAGE_OUTPUT/worker;;
+    esac"""
+    job = run_job(LocalBackend(), request(script, "tfjob", params={"chief": True, "parameter_servers": 1}))
+    assert published(gcs, job) == {"ps": b"served\n", "worker": b"late\n"}
+
+
+def test_a_worker_that_never_ends_fails_the_job():
+    with pytest.raises(JobFailed, match="worker-0 was still running"):
+        run_job(
+            LocalBackend(), request('[ "$RANK" = 0 ] || sleep 300', workers=2, limits=Limits(straggler=0.5))
+        )
+
+
+def test_a_preempted_job_resumes_on_the_same_data(gcs, tmp_path):
+    script = f"""cd $FORESTAGE_OUTPUT
+        [ -e ckpt ] && exec cp $FORESTAGE_DATA/a.txt model
+        echo 1 > tmp && mv tmp ckpt && touch {tmp_path}/go && sleep 300"""
+    job = run_job(Preempting(tmp_path / "go", times=1), request(script))
+    assert published(gcs, job) == {"ckpt": b"1\n", "model": b"first"}
+
+
+def test_restarts_are_bounded(tmp_path):
+    with pytest.raises(JobFailed, match=r"was preempted, after 1 restart\(s\)"):
+        run_job(
+            Preempting(tmp_path / "go", times=9), request(f"touch {tmp_path}/go; sleep 300", max_restarts=1)
+        )
+
+
+def test_a_retried_step_does_not_train_again_what_has_succeeded(tmp_path):
+    asked = request(f"echo x >> {tmp_path}/runs")
+    assert run_job(LocalBackend(), asked) == run_job(LocalBackend(), asked)
+    assert (tmp_path / "runs").read_text() == "x\n"
+    assert run_job(LocalBackend(), replace(asked, task="another iteration")) != run_job(LocalBackend(), asked)
+
+
+def test_a_failed_job_is_tried_again_only_when_a_person_asks(gcs):
+    asked = request('echo "try $FORESTAGE_ATTEMPT" | tee $FORESTAGE_OUTPUT/log; [ $FORESTAGE_ATTEMPT = 2 ]')
+    with pytest.raises(JobFailed, match=r"(?s)exited with code 1.*try 1.*What it wrote is in"):
+        run_job(LocalBackend(), asked)
+    folder = next(name for name in gcs.names("b", "out/") if name.endswith("job.json")).split("/.forestage")[
+        0
+    ]
+    with pytest.raises(ForestageError, match="nothing to publish"):
+        publish(Uri("b", folder))
+    with pytest.raises(ForestageError, match="has not published its results"):
+        run_job(LocalBackend(), request("true", params={"data": f"gs://b/{folder}"}))
+    with pytest.raises(JobFailed, match="exited with code 1"):
+        run_job(LocalBackend(), replace(asked, retry_failed=False))
+    assert published(gcs, run_job(LocalBackend(), asked)) == {"log": b"try 2\n"}
+
+
+def test_a_deadline_ends_the_job():
+    with pytest.raises(JobFailed, match="deadline"):
+        run_job(LocalBackend(), request("sleep 300", params={"deadline": "1s"}))
+
+
+def test_a_command_that_does_not_exist_is_named():
+    with pytest.raises(JobFailed, match="'no-such-trainer' cannot be started"):
+        run_job(LocalBackend(), request(["no-such-trainer"]))
