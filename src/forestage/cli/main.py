@@ -10,14 +10,15 @@ from forestage.progress import log_to_stderr
 
 # Each module defines `<name>_command` for its commands, and imports the engine inside them.
 _MODULES = {
-    "pipelines": ["demo", "run", "compile", "upload", "export"],
+    "pipelines": ["demo", "compile", "export"],
+    "run": ["run", "upload"],
     "data": ["snapshot", "prefetch", "pack", "stage-out", "cache"],
     "render": ["render", "prototype"],
     "app": ["init", "generate", "env", "param", "show", "diff", "apply", "delete"],
     "plan": ["plan"],
     "report": ["report"],
     "doctor": ["doctor"],
-    "agent": ["agent"],
+    "agent": ["publish", "agent"],
 }
 _MODULE_OF = {command: module for module, commands in _MODULES.items() for command in commands}
 

@@ -1,0 +1,85 @@
+"""The stage-out step: publishes a job's results, and fills the pipeline's Model artifact."""
+
+import json
+import math
+import posixpath
+from pathlib import Path
+from typing import Any, Protocol
+
+from forestage.errors import ForestageError
+from forestage.jobs.supervisor import publish
+from forestage.progress import log
+from forestage.results.run import Result, Run
+from forestage.steps.runtime import running_step
+from forestage.storage.bulk import download_files
+from forestage.storage.client import Client
+from forestage.storage.uri import Uri
+from forestage.units import format_size, parse_size
+
+METRICS_FILE = "metrics.json"
+_MAX_METRICS_BYTES = 2**20
+
+
+class Artifact(Protocol):
+    metadata: dict[str, Any]
+
+    @property
+    def path(self) -> str: ...
+
+
+def stage_out(job: str, model: Artifact, max_artifact_size: str) -> tuple[str]:
+    with running_step():
+        limit = parse_size(max_artifact_size)
+        uri = Uri.parse(job)
+        result = publish(uri)
+        log.info(f"Published {len(result.files):,} file(s), {format_size(result.total_bytes)}, in {uri}")
+        fill_model(model, uri, result, limit)
+        return (str(uri),)
+
+
+def read_metrics(job: Uri) -> dict[str, float]:
+    """The finite numbers at the top of the trainer's metrics.json."""
+    client = Client()
+    info = client.stat(job / METRICS_FILE)
+    if info is None or info.size > _MAX_METRICS_BYTES:
+        return {}
+    try:
+        written = dict(json.loads(client.read(job / METRICS_FILE)))
+    except (ValueError, TypeError, RecursionError) as error:
+        log.warning(f"{job / METRICS_FILE} is not a JSON object: {error}")
+        return {}
+    return {
+        name: value for name, value in written.items() if type(value) in (int, float) and math.isfinite(value)
+    }
+
+
+def fill_model(model: Artifact, job: Uri, result: Result, limit: int) -> None:
+    """KFP refuses an artifact whose URI is outside its pipeline root, so the artifact gets a copy."""
+    copied = result.total_bytes <= limit
+    model.metadata.update(
+        {**dict(list(read_metrics(job).items())[:100]), "uri": str(job), "has_files": copied},
+        files=len(result.files),
+        bytes=result.total_bytes,
+    )
+    folder = Path(model.path)
+    folder.mkdir(parents=True, exist_ok=True)
+    if not copied:
+        log.info(
+            "That is over `max_artifact_size`: the Model artifact only names it, in its metadata's `uri`."
+        )
+        (folder / "URI").write_text(f"{job}\n")
+        return
+    download_results(job, folder)
+
+
+def download_results(job: Uri, folder: Path) -> None:
+    """Writable copies of exactly the files that the job published."""
+    result = Run(job).result()
+    assert result
+    stored = {info.name.removeprefix(f"{job.name}/"): info for info in Client().list(job)}
+    for path, file in result.files.items():
+        if path not in stored or (stored[path].size, stored[path].crc32c) != (file.size, file.crc32c):
+            raise ForestageError(f"{job / path} has been changed or deleted since the job published it.")
+    for parent in {*result.tree.folders, *(posixpath.dirname(path) for path in result.files)}:
+        (folder / parent).mkdir(parents=True, exist_ok=True)
+    download_files([(job / path, stored[path], folder / path) for path in result.files])
