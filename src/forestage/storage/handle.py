@@ -30,7 +30,12 @@ class Handle:
         self.error: BaseException | None = None
         self.moved = self.quiet_ticks = 0
 
-        self.curl = curl = pycurl.Curl()
+        self.curl = pycurl.Curl()
+        self._configure()
+
+    def _configure(self) -> None:
+        curl, endpoint = self.curl, self._endpoint
+        self._sent_headers = None
         curl.setopt(pycurl.NOSIGNAL, 1)
         curl.setopt(pycurl.HTTP_VERSION, pycurl.CURL_HTTP_VERSION_1_1)
         curl.setopt(pycurl.CONNECTTIMEOUT, _CONNECT_SECONDS)
@@ -48,6 +53,10 @@ class Handle:
     def prepare(self, request: Request, token: Token) -> None:
         self.request = request
         self.moved = self.quiet_ticks = 0
+        if isinstance(request.body, Stream):
+            # pycurl has no other way to take back POSTFIELDS, which would win over the stream.
+            self.curl.reset()
+            self._configure()
         self.curl.setopt(pycurl.URL, self._endpoint.url + request.path)
         if request.headers != self._sent_headers or token is not self.token:
             self._set_headers(request.headers, token)
@@ -105,7 +114,6 @@ class Handle:
                 self.error = error
                 return pycurl.READFUNC_ABORT
 
-        self.curl.unsetopt(pycurl.POSTFIELDS)
         self.curl.setopt(pycurl.POST, 1)
         self.curl.setopt(pycurl.POSTFIELDSIZE_LARGE, body.size)
         self.curl.setopt(pycurl.UPLOAD_BUFFERSIZE, _SEND_BUFFER)

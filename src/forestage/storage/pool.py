@@ -149,9 +149,10 @@ class Pool:
                 lane = own
             elif lane is own or lane.load >= slots + slots // 2:
                 break
-            job = next(sources[0], None)
+            source = sources[0]
+            job = next(source, None)
             if job is None:
-                sources.popleft()
+                sources.remove(source)
                 continue
             weight = job.weight or min(1 + job.size // _BYTES_PER_SLOT, _SLOTS_PER_STREAM)
             number = next(self._numbers)
