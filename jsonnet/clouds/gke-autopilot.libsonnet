@@ -16,6 +16,8 @@ local room(table, model, gpus) = std.get(std.get(table, model, {}), std.toString
   signature+: { node_name: 'gk3-' },
   caches: ['emptydir'],
   ssd_label: '',
+  // Here safe-to-evict asks for an extended-duration pod, which has quotas and rules of its own.
+  pod_annotations: {},
   // Autopilot may hold a container to its request, which would slow the prefetch.
   agent_resources: { requests: { cpu: '1', memory: '1Gi' } },
 

@@ -107,8 +107,7 @@ local hasShm(c) = k.has(c.shm) || c.gpus > 0 && c.cache != 'local-pv';
     {
       metadata: {
         labels: c.labels + mesh + { 'forestage/job': c.name, 'forestage/role': role },
-        annotations: { 'cluster-autoscaler.kubernetes.io/safe-to-evict': 'false', 'karpenter.sh/do-not-disrupt': 'true' }
-                     + c.annotations + mesh,
+        annotations: c.cloud.pod_annotations + c.annotations + mesh,
       },
       spec:
         { restartPolicy: 'Never' }

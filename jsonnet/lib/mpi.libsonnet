@@ -1,6 +1,6 @@
 // The scripts that start MPI ranks in an image that has nothing set up for it.
-local job = import 'job.libsonnet';
 local k = import 'helpers.libsonnet';
+local job = import 'job.libsonnet';
 
 local quote(text) = "'" + std.strReplace(text, "'", "'\\''") + "'";
 local words(list) = std.join(' ', std.map(quote, list));

@@ -18,6 +18,8 @@ local base = {
   raw_ssd_label: 'forestage/local-ssd=true',
   host_path: '/var/lib/forestage',
   caches: ['emptydir', 'hostpath', 'local-pv'],
+  // An autoscaler that packs nodes would otherwise evict a trainer to do so.
+  pod_annotations: { 'cluster-autoscaler.kubernetes.io/safe-to-evict': 'false', 'karpenter.sh/do-not-disrupt': 'true' },
   agent_resources: { requests: { cpu: '100m', memory: '128Mi' } },
 
   // The hooks get the job's parameters, with `device` (the resource asked for) and `disk_bytes`.

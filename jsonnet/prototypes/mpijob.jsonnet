@@ -8,8 +8,8 @@
 // @optionalParam mpi_version v2beta1|v1 v2beta1 The API: v2beta1 is mpi-operator's, v1 the Training Operator's.
 local agent = import '../lib/agent.libsonnet';
 local header = import '../lib/header.libsonnet';
-local job = import '../lib/job.libsonnet';
 local k = import '../lib/helpers.libsonnet';
+local job = import '../lib/job.libsonnet';
 local mpi = import '../lib/mpi.libsonnet';
 local placement = import '../lib/placement.libsonnet';
 local defaults = header.defaults(importstr 'mpijob.jsonnet');

@@ -6,8 +6,8 @@
 // @paramsFrom job
 // @paramsFrom torch
 local header = import '../lib/header.libsonnet';
-local job = import '../lib/job.libsonnet';
 local k = import '../lib/helpers.libsonnet';
+local job = import '../lib/job.libsonnet';
 local defaults = header.defaults(importstr 'pytorchjob.jsonnet');
 
 function(params)

@@ -8,8 +8,8 @@
 // @optionalParam parameter_server_data boolean true Give the parameter servers the datasets too.
 // @optionalParam evaluator boolean false Add an evaluator, which gets the whole dataset.
 local header = import '../lib/header.libsonnet';
-local job = import '../lib/job.libsonnet';
 local k = import '../lib/helpers.libsonnet';
+local job = import '../lib/job.libsonnet';
 local defaults = header.defaults(importstr 'tfjob.jsonnet');
 
 function(params)

@@ -12,8 +12,8 @@
 // @optionalParam pod_mixin jsonnet {} Like mixin, but merged into the pod template.
 local agent = import '../lib/agent.libsonnet';
 local header = import '../lib/header.libsonnet';
-local job = import '../lib/job.libsonnet';
 local k = import '../lib/helpers.libsonnet';
+local job = import '../lib/job.libsonnet';
 local placement = import '../lib/placement.libsonnet';
 local trainer = import '../lib/trainer.libsonnet';
 local defaults = header.defaults(importstr 'trainjob-runtime.jsonnet');

@@ -11,8 +11,8 @@
 // @optionalParam runtime string "" The runtime's name. Empty means forestage-torch or forestage-mpi.
 local agent = import '../lib/agent.libsonnet';
 local header = import '../lib/header.libsonnet';
-local job = import '../lib/job.libsonnet';
 local k = import '../lib/helpers.libsonnet';
+local job = import '../lib/job.libsonnet';
 local mpi = import '../lib/mpi.libsonnet';
 local placement = import '../lib/placement.libsonnet';
 local trainer = import '../lib/trainer.libsonnet';

@@ -8,8 +8,8 @@
 // @optionalParam cache hostpath|local-pv hostpath Which shared cache to fill.
 local agent = import '../lib/agent.libsonnet';
 local header = import '../lib/header.libsonnet';
-local job = import '../lib/job.libsonnet';
 local k = import '../lib/helpers.libsonnet';
+local job = import '../lib/job.libsonnet';
 local placement = import '../lib/placement.libsonnet';
 local defaults = header.defaults(importstr 'warm.jsonnet');
 

@@ -170,8 +170,10 @@ def test_a_pod_knows_its_replica():
     [
         '{"spec": {"containers": [{"name": "tensorflow", "imagePullPolicy": "Always"}], "affinity": null}}',
         {"spec": {"containers": [{"name": "tensorflow", "imagePullPolicy": "Always"}], "affinity": None}},
-        "{spec+: {containers: [c {imagePullPolicy: 'Always'} for c in super.containers], affinity: null}} // end",
-        "function(pod) pod {spec+: {containers: [pod.spec.containers[0] {imagePullPolicy: 'Always'}], affinity:: 0}}",
+        "{spec+: {containers: [c {imagePullPolicy: 'Always'} for c in super.containers],"
+        " affinity: null}} // end",
+        "function(pod) pod {spec+: {containers: [pod.spec.containers[0] {imagePullPolicy: 'Always'}],"
+        " affinity:: 0}}",
     ],
 )
 def test_json_and_jsonnet_mixins_patch_alike(pod_mixin):

@@ -111,7 +111,9 @@ def test_the_other_prototypes_pass_strict_validation(namespace, cluster):
 
 REPORT = """
 name=$(hostname)-${OMPI_COMM_WORLD_RANK:-0}
-{ printf '[%s]' "$@" "$TOKEN" "$TRICKY"; cat "$FORESTAGE_DATA/a" "$FORESTAGE_INPUT_VOCAB/v"; } >"$FORESTAGE_OUTPUT/$name.txt"
+exec >"$FORESTAGE_OUTPUT/$name.txt"
+printf '[%s]' "$@" "$TOKEN" "$TRICKY"
+cat "$FORESTAGE_DATA/a" "$FORESTAGE_INPUT_VOCAB/v"
 """
 
 

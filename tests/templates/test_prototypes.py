@@ -25,7 +25,10 @@ KSONNET = """\
 local k = import "k.libsonnet";
 local parts = import "shop/web/parts.libsonnet";
 k.core.v1.list.new([parts.service(import "param://name", import 'env://namespace') {
-  spec: { ports: [{ port: params.port, targetPort: params.target }], selector: params.selector + { cloud: params.cloud } },
+  spec: {
+    ports: [{ port: params.port, targetPort: params.target }],
+    selector: params.selector + { cloud: params.cloud },
+  },
 }])
 """
 PARTS = (

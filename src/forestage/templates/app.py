@@ -60,20 +60,18 @@ def render_components(
     library = Library(folders)
     texts = {name: read_text(path) for name, path in files.items()}
     prototype = cache(lambda name: find_prototype(name, folders))
-    given = dict(params)
+    given = {name: params.get(name, {}) for name in files} | dict(params)
     for name, text in texts.items():
         if imported := imported_prototype(text):
             try:
-                given[name] = prepare(prototype(imported), params.get(name, {}), library)
+                given[name] = prepare(prototype(imported), given[name], library)
             except ForestageError as error:
                 raise ForestageError(f"component {name}: {error}") from None
 
     evaluator = Evaluator(library)
     variables = {
         "__ksonnet/environments": evaluator.expression(env),
-        "__ksonnet/params": evaluator.expression(
-            {"components": dict.fromkeys(files, {}) | given, "global": {}}
-        ),
+        "__ksonnet/params": evaluator.expression({"components": given, "global": {}}),
     }
 
     def program(name: str) -> str:

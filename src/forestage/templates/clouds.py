@@ -39,7 +39,8 @@ class Cloud:
 def list_clouds(folders: Sequence[Path] = (), sources: Mapping[str, str] = NO_SOURCES) -> dict[str, Cloud]:
     described = Evaluator(Library(folders, sources)).run(
         str(BUILT_IN / "lib" / "<clouds>"),
-        "{[name]: (import 'placement.libsonnet').cloud(name) for name in std.objectFields(import 'clouds.libsonnet')}",
+        "{[name]: (import 'placement.libsonnet').cloud(name)"
+        " for name in std.objectFields(import 'clouds.libsonnet')}",
     )
     return {
         name: Cloud(**{field.name: cloud[field.name] for field in fields(Cloud)})

@@ -1,14 +1,14 @@
 """Where prototypes, clouds and libraries are found: the user's texts, their folders, then forestage's own."""
 
+import importlib
 import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
-import forestage.jsonnet
 from forestage.errors import ForestageError
 
-BUILT_IN = Path(forestage.jsonnet.__file__).parent
+BUILT_IN = Path(importlib.import_module("forestage.jsonnet").__path__[0])
 # The folder that texts handed over in memory appear to be in.
 SOURCES = "/<sources>"
 NO_SOURCES: Mapping[str, str] = {}

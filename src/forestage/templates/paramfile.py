@@ -64,7 +64,10 @@ def read_value(text: str | bytes, where: object) -> Any:
         raise ForestageError(f"{where} is nested too deeply.") from None
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise ForestageError(f"{where}{line}: not valid YAML or JSON: {error.problem}.") from None
+        raise ForestageError(
+            f"{where}{line}: not valid YAML or JSON: {error.problem}. Look there and just above for a "
+            "missing quote, a tab or a non-breaking space."
+        ) from None
     except yaml.YAMLError:
         raise ForestageError(
             f"{where} is not UTF-8 text, or has a control character. Save it as UTF-8."

@@ -50,10 +50,7 @@ def preview(prototype: str, params: Mapping[str, Any], *, folders: Sequence[Path
     """Jsonnet that gives what `render` would, under plain `jsonnet -J` too."""
     found = find_prototype(prototype, folders)
     given = prepare(found, params, Library(folders))
-    fields = "".join(
-        f"  {json.dumps(name)}: {f'({value}{chr(10)})' if isinstance(value, Code) else json.dumps(value, ensure_ascii=False)},\n"
-        for name, value in given.items()
-    )
+    fields = "".join(f"  {json.dumps(name)}: {_source(value)},\n" for name, value in given.items())
     return found.expand(params=f"{{\n{fields}}}", env=json.dumps(_environment(given)))
 
 
@@ -82,6 +79,11 @@ def manifests_in(output: Any, origin: str) -> Manifests:
     for manifest in manifests:
         validate(manifest)
     return manifests
+
+
+def _source(value: Any) -> str:
+    # The line break ends any comment on the last line.
+    return f"({value}\n)" if isinstance(value, Code) else json.dumps(value, ensure_ascii=False)
 
 
 def _environment(given: Mapping[str, Any]) -> dict[str, str]:

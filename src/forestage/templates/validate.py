@@ -65,7 +65,7 @@ def _job_problems(manifest: Mapping[str, Any], kind: Kind) -> Iterator[str]:
         if len(name) > 63 or not _SUBDOMAIN.fullmatch(name):
             yield "the name must be at most 63 lower-case letters, digits and hyphens."
     elif not DNS_LABEL.fullmatch(name) or (ours and len(name) > LONGEST_JOB_NAME):
-        yield f"the name must be a letter, then lower-case letters, digits and hyphens, {LONGEST_JOB_NAME} at most."
+        yield f"the name must be a letter and up to {LONGEST_JOB_NAME - 1} more of a-z, 0-9 and -."
     specs = kind.replica_specs(manifest)
     if listed := (manifest["metadata"].get("annotations") or {}).get("forestage/replicas"):
         count = sum(spec.get("replicas", 1) for key, spec in specs.items() if key != "Launcher")
@@ -140,18 +140,19 @@ def _pod_problems(pod: Mapping[str, Any], *, ours: bool, whole: bool = True) -> 
             yield f"{name!r} cannot be the name of a service account, PriorityClass or Secret."
     for volume in volumes:
         if len(sources := sorted(set(volume) - {"name"})) > 1:
-            yield f"volume {volume['name']} has several sources: {', '.join(sources)}. Set all but one to null."
+            yield f"volume {volume['name']} is both {' and '.join(sources)}. Set one to null."
         if not volume.get("hostPath", {}).get("path", "/").startswith("/"):
             yield f"volume {volume['name']} needs an absolute path, not {volume['hostPath']['path']!r}."
     # A StatefulSet's claims are volumes too, so only a job's mounts can be judged from its pod alone.
     judged = ours or spec.get("restartPolicy") != "Always"
     for container in containers:
         if whole and not container.get("image"):
-            yield f"container {container['name']} has no image. The pod's are {', '.join(c['name'] for c in containers)}."
+            names = ", ".join(each["name"] for each in containers)
+            yield f"container {container['name']} has no image. The pod's containers are {names}."
         yield from _container_problems(container, ours)
         for mount in container.get("volumeMounts") or []:
             if judged and mount["name"] not in (known := [volume["name"] for volume in volumes]):
-                yield f"container {container['name']} mounts an {unknown_name('volume', mount['name'], known)}"
+                yield f"{container['name']} mounts an {unknown_name('volume', mount['name'], known)}"
 
 
 def _container_problems(container: Mapping[str, Any], ours: bool) -> Iterator[str]:
