@@ -120,7 +120,7 @@ def test_a_file_that_changes_while_it_uploads_is_never_published_torn(job, gcs):
     pod = job.pod().write("model", b"a" * 3_000_000)
 
     def overwrite(call):
-        if call.writes and call.kind.startswith("upload"):
+        if call.kind.startswith("upload"):
             gcs.faults.hook = None
             with writing(pod, "model", b"b" * 3_000_000, "r+b"):
                 pass

@@ -76,7 +76,7 @@ class Output:
                 self.status.beat()
             if ledger.receipt is None:
                 self.syncer.sync_at_the_end(ledger, survey, ended_at)
-            receipt = self._store_everything(ledger, survey, ended_at)
+            receipt = self._store_everything(ledger, survey, ended_at, terminated)
             if survey.unreadable:
                 raise ForestageError(
                     f"{self._folder.output / survey.unreadable[0]} may not be read. Run chmod on it."
@@ -107,12 +107,14 @@ class Output:
                 return survey
             terminated.wait(0.2)
 
-    def _store_everything(self, ledger: Ledger, survey: Survey, ended_at: float) -> Tree:
+    def _store_everything(
+        self, ledger: Ledger, survey: Survey, ended_at: float, terminated: threading.Event
+    ) -> Tree:
         for round_ in range(1, _FLUSH_ROUNDS + 1):
             stored = self.syncer.uploader.store(survey.changes.values(), ledger)
-            if len(stored) == len(survey.changes) or round_ == _FLUSH_ROUNDS:
+            if round_ == _FLUSH_ROUNDS or (len(stored) == len(survey.changes) and not self.syncer.stirred()):
                 break
-            survey = self.syncer.survey(ledger)
+            survey = self._survey_when_closed(ledger, terminated)
 
         earlier = ledger.receipt or ledger.tree()
         receipt = Tree(ledger.tree().files, survey.folders, survey.skipped, survey.user or ledger.user)

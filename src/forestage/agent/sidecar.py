@@ -1,6 +1,7 @@
 """The agent's life: prepare the pod, let the trainer start, sync, flush, and wait to be stopped."""
 
 import ctypes
+import gc
 import signal
 import time
 from collections.abc import Callable
@@ -145,12 +146,14 @@ class Sidecar:
         interval = self._config.sync_interval
         # By the clock, so that all replicas catch their parts of a checkpoint at one moment.
         while not self._ending.begun.wait(interval - time.time() % interval):
+            cpu = time.thread_time()
             try:
                 self._folder.show_life()
-                if self._output.syncer.sync(self._ending.begun):
-                    _return_memory()
+                self._output.syncer.sync(self._ending.begun)
             except (ForestageError, OSError) as error:
                 log.warning(f"The sync failed, and is tried again in {format_duration(interval)}: {error}")
+            if time.thread_time() - cpu > 0.1:
+                _return_memory()
 
     def _poll_for_request(self) -> None:
         # All replicas together ask at most 100 times a second.
@@ -215,6 +218,7 @@ class Sidecar:
 
 
 def _return_memory() -> None:
-    """glibc keeps what a sync of many files has freed, and the agent is idle for most of its life."""
+    """The allocators keep what a sync of many files has freed, and the agent is idle for most of its life."""
+    gc.collect()
     if trim := getattr(ctypes.pythonapi, "malloc_trim", None):
         trim(0)

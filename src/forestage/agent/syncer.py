@@ -58,12 +58,16 @@ class Syncer:
             ledger.synced[path] = ledger.synced[path]._replace(file=adopted)
         self._write_sync(ledger.tree())
 
-    def sync(self, ended: threading.Event) -> bool:
-        """Whether it had to look at the folder. It cuts its waits short once `ended` is set."""
+    def stirred(self) -> bool:
+        """Whether the trainer is known to have changed something since the last survey."""
         self._surveyor.watch.catch_up()
+        return self._surveyor.watch.stirred
+
+    def sync(self, ended: threading.Event) -> None:
+        """Cuts its waits short once `ended` is set."""
         self._surveyor.watch.forget_old()
-        if not self._surveyor.watch.stirred and time.monotonic() < self._next_scan:
-            return False
+        if not self.stirred() and time.monotonic() < self._next_scan:
+            return
         self._next_scan, cpu = 0, time.thread_time()
         ledger = load_ledger(self._ledger_path)
         survey = self._survey_when_quiet(ledger, ended)
@@ -75,7 +79,6 @@ class Syncer:
         else:
             # Events miss a file that is merely kept open, so scans go on, within 0.2% of a core.
             self._next_scan = time.monotonic() + (time.thread_time() - cpu) * 500
-        return True
 
     def survey(self, ledger: Ledger) -> Survey:
         survey = self._surveyor.survey(ledger)
