@@ -5,7 +5,7 @@ import hashlib
 import json
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -51,6 +51,10 @@ class JobRequest:
     trial: dict[str, Any] | None = None
     retry_failed: bool = True
     """Whether a job that has already failed gets a new attempt, or only its failure told again."""
+    name: str = ""
+    """The name of the job and its folder, where the caller has chosen one that no other job has."""
+    render: Callable[[str, Params], Manifests] | None = None
+    """Makes the manifests from a prototype's name and its parameters, in place of the prototype itself."""
 
 
 def run_job(backend: Backend, request: JobRequest) -> Uri:
@@ -88,7 +92,7 @@ class _Supervisor:
         }
         spelled = json.dumps([request.prototype, identity, request.sources], sort_keys=True)
         self._hash = hashlib.sha256(spelled.encode()).hexdigest()[:32]
-        self._name = job_name(asked["name"], request.run_id, request.task, self._hash)
+        self._name = request.name or job_name(asked["name"], request.run_id, request.task, self._hash)
         self._results = Uri.parse(asked["results"])
         self._run = Run(self._results / self._name)
         self._deadline = time.time() + (
@@ -146,6 +150,8 @@ class _Supervisor:
 
     def _render(self, record: JobRecord, further: Params) -> Manifests:
         params = {**self._params, "name": record.attempt_name, "attempt": max(1, record.attempt), **further}
+        if self._request.render:
+            return self._request.render(self._prototype, params)
         return render(self._prototype, params, folders=self._request.folders, sources=self._request.sources)
 
     def _start_attempt(self, record: JobRecord, replicas: list[str]) -> Job:

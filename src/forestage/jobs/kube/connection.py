@@ -21,6 +21,7 @@ class Connection:
     """Keyword arguments for urllib3."""
     proxy: str = ""
     in_pod: bool = False
+    context: str = ""
 
 
 def connect(context: str = "") -> Connection:
@@ -85,4 +86,5 @@ def _from_kubeconfig(context: str) -> Connection:
         authorization=lambda: settings.get_api_key_with_prefix("authorization") or "",
         tls={name: value for name, value in tls.items() if value},
         proxy=cluster.safe_get("proxy-url") or "",
+        context=loader.current_context["name"],
     )

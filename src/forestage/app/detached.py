@@ -1,0 +1,79 @@
+"""The end of a job that no supervisor follows."""
+
+import time
+
+from forestage.app.live import Applied, read_marks
+from forestage.errors import ForestageError
+from forestage.jobs.attempt import Limits
+from forestage.jobs.kube.api import Api, Object, describe, reference
+from forestage.jobs.kube.job import delete_pods, pod_selector
+from forestage.jobs.kube.lease import lease_reference
+from forestage.jobs.kube.status import condition, explanation
+from forestage.progress import log
+from forestage.results.run import Run
+from forestage.storage.uri import Uri
+from forestage.templates.kinds import kind_of
+
+_SECONDS_BETWEEN_LINES = 30
+
+
+def await_end(api: Api, job: Applied) -> Applied:
+    log.info(f"Waiting for {describe(job.live)}. Its logs: kubectl logs -f -l forestage/job={job.name}")
+    while job.state == "running":
+        time.sleep(2)
+        live = api.get(job.live)
+        if not live or not (fresh := read_marks(live)):
+            raise ForestageError(f"{describe(job.live)} was deleted. What it wrote is in {job.run['folder']}")
+        job = fresh
+    return job
+
+
+def why_it_failed(job: Applied) -> str:
+    return explanation(condition(job.live, kind_of(job.live).failure))
+
+
+def stop(api: Api, job: Applied) -> None:
+    """Its agents keep their grace period."""
+    namespace = job.live["metadata"]["namespace"]
+    api.delete(job.live)
+    if job.is_followed:
+        api.delete(lease_reference(job.name, namespace))
+    delete_pods(api, job.name, namespace)
+
+
+def collect(api: Api, job: Applied) -> None:
+    """Once a job has ended or been stopped: publishes a success, and makes any other's files readable."""
+    run = Run(Uri.parse(job.run["folder"]))
+    if run.is_complete():
+        return
+    pods = _await_flush(api, job)
+    latest = run.latest_attempt()
+    # A trainer that exits 0 on SIGTERM makes its operator call a preempted job a success.
+    if job.state == "succeeded" and latest and not any(condition(pod, "DisruptionTarget") for pod in pods):
+        run.publish(*latest)
+        log.info(f"Published the results of {job.name} in {run.uri}")
+    elif latest and not job.is_followed:
+        staged = run.uri if run.stage_when_flushed(*latest) else run.stage_incomplete(*latest)
+        if staged:
+            log.info(f"{job.name} did not finish. What it wrote is in {staged}")
+
+
+def _await_flush(api: Api, job: Applied) -> list[Object]:
+    """The job's remaining pods, once nothing runs in them."""
+    collection = reference("v1", "Pod", namespace=job.live["metadata"]["namespace"])
+    began = told = time.monotonic()
+    while True:
+        pods = api.items(collection, **pod_selector(job.name))
+        busy = [pod for pod in pods if pod["status"]["phase"] not in ("Succeeded", "Failed")]
+        if not busy:
+            return pods
+        now = time.monotonic()
+        if now - began > Limits().flush:
+            raise ForestageError(
+                f"pod {busy[0]['metadata']['name']} is still saving its files to {job.run['folder']}, "
+                "and goes on by itself. Its container forestage-agent logs how far it is."
+            )
+        if now >= told:
+            told = now + _SECONDS_BETWEEN_LINES
+            log.info(f"Waiting for {len(busy)} pod(s) of {job.name} to save their files.")
+        time.sleep(0.5)
