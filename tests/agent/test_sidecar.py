@@ -2,8 +2,10 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
+import sys
 import time
 
 import pytest
@@ -185,3 +187,18 @@ def test_a_trainer_of_another_user(job):
     )
     second.flush()
     assert job.publish(2) == dict.fromkeys(["ckpt/last", "ckpt/new", "best"], b"2\n")
+
+
+def test_only_the_pods_own_trainer_is_found_and_killed(job, tmp_path):
+    if not shutil.which("unshare") or subprocess.run(["unshare", "--mount", "true"]).returncode:
+        pytest.skip("needs the right to make a mount namespace")
+    pod, neighbour = job.pod(), job.pod(attempt=2)
+    (tmp_path / "root/forestage/output").mkdir(parents=True)
+    container = 'mount --bind "$1" root/forestage/output && exec "$2" -c "$3"'
+    script = "import os, sys; os.chroot('root'); print(flush=True); sys.stdin.read()"
+    command = ["unshare", "--mount", "sh", "-c", container, "sh", pod.out, sys.executable, script]
+    with subprocess.Popen(command, cwd=tmp_path, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as trainer:
+        trainer.stdout.readline()
+        assert (pod.folder.trainer_processes(), neighbour.folder.trainer_processes()) == ([trainer.pid], [])
+        pod.folder.kill_trainer()
+        assert trainer.wait(60) == -signal.SIGKILL

@@ -1,6 +1,7 @@
 import os
 import socket
 
+import google_crc32c
 import pytest
 from click.testing import CliRunner
 
@@ -29,6 +30,15 @@ def test_the_chief_wins_a_path_and_the_other_is_kept(new_job):
         "worker-0/model": b"worker",
         "worker-0/both/file": b"w",
     }
+
+
+def test_files_that_share_size_and_crc32c_are_both_kept(new_job):
+    job = new_job(2)
+    sealed = [data + google_crc32c.value(data).to_bytes(4, "little") for data in (b"chief", b"other")]
+    assert google_crc32c.value(sealed[0]) == google_crc32c.value(sealed[1])
+    for pod, data in zip(job.attempt(), sealed, strict=True):
+        pod.write("state", data).flush()
+    assert job.publish() == {"state": sealed[0], "worker-1/state": sealed[1]}
 
 
 def test_links_and_special_files(job, tmp_path, monkeypatch, caplog):

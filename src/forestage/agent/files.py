@@ -9,6 +9,7 @@ import re
 import signal
 import sys
 import zipfile
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -21,6 +22,7 @@ LOG_NAMES = (
 )
 _LOG_NAME = re.compile("|".join(map(fnmatch.translate, LOG_NAMES)), re.IGNORECASE)
 _BLOCK = 1 << 20
+_SAMPLE_BYTES = 4096
 
 
 def is_log(path: str) -> bool:
@@ -50,6 +52,16 @@ def checksum(path: str, size: int, copy: BinaryIO | None = None) -> int | None:
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
         return None
     return None if size else crc32c
+
+
+def sample(path: str | Path, size: int) -> int:
+    """A hash, unrelated to crc32c, of up to 16 blocks that include the file's first and last."""
+    last = max(size - _SAMPLE_BYTES, 0)
+    hashed = 0
+    with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
+        for start in sorted({last * step // 15 for step in range(16)}):
+            hashed = zlib.crc32(os.pread(file.fileno(), _SAMPLE_BYTES, start), hashed)
+    return hashed
 
 
 class WriterProbe:

@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from forestage.agent.files import checksum
+from forestage.agent.files import checksum, sample
 from forestage.agent.ledger import Entry, Ledger, signature_of
 from forestage.agent.survey import Change
 from forestage.progress import Progress
@@ -63,17 +63,16 @@ class Uploader:
             [(source, self._run / name) for _, source, name in jobs], on_progress=advance
         )
 
-        for (change, _, name), info in zip(jobs, infos, strict=True):
+        for (change, source, name), info in zip(jobs, infos, strict=True):
             if info is None:
                 self._restless.add(change.path)
                 ledger.spent.append(name)
                 continue
             if (replaced := ledger.uploaded.get(change.path)) and replaced.file:
                 ledger.spent.append(replaced.file.name)
-            mtime_ns = change.signature.mtime_ns
-            file = StoredFile(
-                name, info.generation, info.size, info.crc32c, change.mode, mtime_ns, self._attempt
-            )
+            sampled = sample(source if isinstance(source, Path) else change.real_path, info.size)
+            details = (change.mode, change.signature.mtime_ns, self._attempt, sampled)
+            file = StoredFile(name, info.generation, info.size, info.crc32c, *details)
             ledger.uploaded[change.path] = Entry(change.signature, info.crc32c, file)
             self.stored += 1
         # A name that was given up must not be used again, as it is going to be deleted.

@@ -20,6 +20,8 @@ class StoredFile(NamedTuple):
     mtime_ns: int
     attempt: int
     """The attempt that wrote it; 0 for a file taken from an earlier run."""
+    sample: int = 0
+    """A hash of parts of the content. Size and crc32c alone agree for files that end in their own crc32c."""
 
     @property
     def borrowed(self) -> bool:
@@ -87,7 +89,7 @@ def merge(trees: Mapping[str, Tree], replicas: Sequence[str]) -> Merged:
 
     def claim(place: str, file: StoredFile) -> bool:
         if place in tree.files:
-            return file.same_content(tree.files[place])
+            return file.same_content(tree.files[place]) and file.sample == tree.files[place].sample
         if place.rpartition("/")[0] not in folders:
             if any(parent in tree.files for parent in parents(place)):
                 return False
