@@ -110,8 +110,7 @@ local hasShm(c) = k.has(c.shm) || c.gpus > 0 && c.cache != 'local-pv';
         annotations: c.cloud.pod_annotations + c.annotations + mesh,
       },
       spec:
-        { restartPolicy: 'Never' }
-        + k.field('serviceAccountName', c.service_account)
+        k.field('serviceAccountName', c.service_account)
         + k.field('priorityClassName', c.priority_class)
         + k.field('imagePullSecrets', [{ name: name } for name in c.pull_secrets]),
     },

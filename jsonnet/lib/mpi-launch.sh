@@ -20,6 +20,7 @@ await() {
 prepare() {
   _shell=$1 _hosts=$2
   shift 2
+  trap 'exit 143' TERM
   _waiting=
   for _host in $_hosts; do
     case $_host in slots=*) continue ;; esac
@@ -41,12 +42,15 @@ prepare() {
   done
   export FORESTAGE_COMMAND
 
-  # The same settings under their names in Open MPI 4 and 5. Workers cannot start each other.
   unset OMPI_MCA_plm_rsh_args OMPI_MCA_orte_default_hostfile HYDRA_HOST_FILE HYDRA_LAUNCH_EXTRA_ARGS \
     I_MPI_HYDRA_HOST_FILE I_MPI_HYDRA_BOOTSTRAP_EXEC_EXTRA_ARGS
-  export OMPI_MCA_plm_rsh_agent="$_shell" OMPI_MCA_plm_rsh_no_tree_spawn=1 OMPI_MCA_orte_keep_fqdn_hostnames=1 \
-    PRTE_MCA_plm_ssh_agent="$_shell" PRTE_MCA_plm_ssh_no_tree_spawn=1 PRTE_MCA_prte_keep_fqdn_hostnames=1 \
-    I_MPI_HYDRA_BRANCH_COUNT=0
+  # Open MPI 4, then 5. A worker checks that the agent's first word exists, though it starts no other worker.
+  # A daemon that left its session could fail unseen, and mpirun would wait for ever.
+  export OMPI_MCA_plm_rsh_agent="/bin/sh $_shell" OMPI_MCA_plm_rsh_no_tree_spawn=1 \
+    OMPI_MCA_orte_keep_fqdn_hostnames=1 OMPI_MCA_orte_leave_session_attached=1
+  export PRTE_MCA_plm_ssh_agent="/bin/sh $_shell" PRTE_MCA_plm_ssh_no_tree_spawn=1 \
+    PRTE_MCA_prte_keep_fqdn_hostnames=1 PRTE_MCA_prte_leave_session_attached=1
+  export I_MPI_HYDRA_BRANCH_COUNT=0
 }
 
 # Takes mpirun's process id and the other workers, which have to end for the job to succeed.

@@ -28,7 +28,6 @@ function(params)
 
   local pod = k.mix(job.pod(c, trainer.job) {
     spec+: placement.worker(c) {
-      restartPolicy:: null,
       // Trainer's own mount of the ssh keys is readable only by root.
       volumes: job.volumes(c) + k.listIf(isMpi, [{ name: 'forestage-ssh', secret: {
         secretName: c.name + '-mpi-ssh-auth',

@@ -26,6 +26,7 @@ function(params)
         topologyKey: 'kubernetes.io/hostname',
       }] } },
       containers: [agent.container(c, env, agent.credentialMounts(c)) { command+: ['--warm'] }],
+      restartPolicy: 'Never',
       volumes: agent.volumes(c),
     },
   };
