@@ -31,4 +31,5 @@ def observed(job, wanted):
     deadline = time.monotonic() + 150
     while not wanted(state := job.observe(1)):
         assert time.monotonic() < deadline, state
+        assert not any(pod.agent_exit and pod.agent_exit.code for pod in state.pods), state
     return state

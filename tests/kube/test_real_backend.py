@@ -93,6 +93,17 @@ def test_mistakes_are_refused_before_a_pod_exists(step_as, namespace):
     assert not any(map(namespace.list, ("tfjobs", "pods", "jobs")))
 
 
+@pytest.mark.parametrize("kind", ["mpijob", "tfjob", "pytorchjob", "trainjob"])
+def test_a_sound_job_passes_the_checks_however_large(step_as, namespace, kind):
+    step = step_as("default-editor")
+    params = {"framework": "mpi"} if kind == "trainjob" else {}
+    if kind == "trainjob":
+        namespace.apply(render("trainjob-runtime", {"agent_image": "fs:1", **params}))
+    manifests = step.renderer(kind, workers=256, gpus=8, **params)({})
+    step.backend.check(manifests)
+    assert step.backend.api.get(manifests[-1]) is None and not namespace.list("pods")
+
+
 def test_a_trainjob_asks_for_its_role_and_then_its_runtime(step_as, namespace, require):
     require("trainer.kubeflow.org/v1alpha1", "trainjobs")
     step = step_as()

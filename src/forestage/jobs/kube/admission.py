@@ -28,7 +28,7 @@ def refusal_of(api: Api, namespace: str, template: Object) -> str:
             {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": template["spec"]}, dry_run=True
         )
     except ApiError as error:
-        if error.status not in (400, 403, 422):
+        if error.status not in (400, 403, 413, 422):
             raise
         told = str(error)
         if 'cannot create resource "pods"' in told or "does not support dry run" in told:

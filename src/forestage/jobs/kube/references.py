@@ -9,6 +9,7 @@ from forestage.jobs.backend import Manifests
 from forestage.jobs.kube.api import Api, Object, if_allowed, reference, together
 from forestage.jobs.kube.workloads import PodTemplates, containers_of
 
+_MADE_BY_OPERATORS = (("Secret", "-ssh"), ("Secret", "-mpi-ssh-auth"), ("ConfigMap", "-config"))
 _FIXES = {
     "Secret": "Create it there: kubectl create secret -n {namespace} ...",
     "ConfigMap": "Create it there.",
@@ -28,6 +29,8 @@ def check_references(api: Api, namespace: str, templates: PodTemplates, manifest
             keys[kind, name].update([key] if key else [])
     for manifest in manifests:
         keys.pop((manifest["kind"], manifest["metadata"]["name"]), None)
+    for kind, suffix in _MADE_BY_OPERATORS:
+        keys.pop((kind, manifests[-1]["metadata"]["name"] + suffix), None)
     checks = (partial(_check, api, namespace, kind, name, wanted) for (kind, name), wanted in keys.items())
     together(partial(if_allowed, check) for check in checks)
 
