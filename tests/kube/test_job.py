@@ -98,6 +98,13 @@ def test_a_pod_that_vanished_unseen_is_taken_for_the_cause_of_the_failure(traini
     assert training.state(lambda state: state.phase == "failed").pods[0].disruption == "killed"
 
 
+def test_a_success_that_a_deletion_brought_about_is_a_disruption(training):
+    training.pods.deaf = True
+    training.pods.put(pod(exited(0, 19), phase="Succeeded", deleted=18))
+    training.jobs.put(tfjob(condition("Succeeded")))
+    assert training.state(lambda state: state.phase == "succeeded").pods[0].disruption == "killed"
+
+
 def test_suspension_queues_and_preempts(training):
     training.jobs.put(tfjob(condition("Suspended")))
     training.pods.put(pod(deleted=20))

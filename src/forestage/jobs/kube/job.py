@@ -146,8 +146,11 @@ class KubernetesJob:
 
     def _tidying(self, pod: Object) -> bool:
         """Whether a deletion of this pod follows from the job's end, rather than causing it."""
-        if self._deleting or not self._job_exists or condition(self._job, self._kind.success):
+        if self._deleting or not self._job_exists:
             return True
+        if succeeded := seconds(condition(self._job, self._kind.success).get("lastTransitionTime")):
+            # A trainer that exits 0 on SIGTERM makes its job succeed, half trained.
+            return succeeded <= (deletion_time(pod) or succeeded)
         # A batch Job, as under a TrainJob, deletes the other pods first and reports the failure afterwards.
         failures = [seconds(self._ending().get("lastTransitionTime"))]
         for other in self._pods.values():
