@@ -43,7 +43,7 @@ class Filler:
         return not (self._packs or self._staging.folder.exists() or self._other_versions())
 
     def fetch_while_listing(self, selection: Selection) -> tuple[Manifest, bool]:
-        """Pins a cold source. Also tells whether all is fetched, which is so unless room has to be made first."""
+        """Pins a cold source. Also tells whether all is fetched, as it is unless room must be made."""
         cache, max_size = self._cache, self._max_size
         free = free_space(cache)
         allowed = free.bytes if max_size is None else max_size - recorded_bytes(cache)
@@ -77,7 +77,7 @@ class Filler:
         return manifest, fits
 
     def fetch(self, manifest: Manifest) -> None:
-        """Completes the staging folder, from what an earlier try left, other versions, packs and the source."""
+        """Completes the staging folder from an earlier try, other versions, packs and the source."""
         manifest.check_names()
         staging = self._staging
         missing = bytearray(b"\1" * manifest.file_count)
@@ -115,7 +115,7 @@ class Filler:
         seals.sweep(dataset.data, manifest, damaged)
         if any(damaged):
             log.warning(
-                f"{sum(damaged):,} cached files of {manifest.source} are damaged or gone. Fetching them again."
+                f"{sum(damaged):,} of the cached files of {manifest.source}: damaged or gone. Fetching again."
             )
             self.abandon()
             self._open_staging()

@@ -76,7 +76,7 @@ def prefetch(
         and stats.fetched_bytes < stats.fetched_files * _SMALL_FILE_BYTES
     ):
         log.info(
-            f"That took {stats.requests:,} requests for small files, and a bucket grants about 5,000 a second "
+            f"That took {stats.requests:,} requests, and a bucket grants about 5,000 a second "
             "to all nodes together. Packs need under 1% of that: see `forestage pack --help`."
         )
     return cached

@@ -1,7 +1,8 @@
 """Makes room for a dataset by dropping those that were used least recently, and never one that is in use."""
 
 import os
-from collections.abc import Iterator
+from array import array
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import compress
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import NamedTuple
 from forestage.cache.store import Cache, Entry
 from forestage.errors import ForestageError
 from forestage.progress import log
-from forestage.storage.manifest import BLOCK_BYTES, Manifest, bytes_on_disk
+from forestage.storage.manifest import Manifest, bytes_on_disk
 from forestage.units import format_size
 
 _UNLIMITED = 1 << 62
@@ -42,58 +43,54 @@ def make_room(
     cache: Cache, staging: Entry, manifest: Manifest, missing: bytearray, max_size: int | None
 ) -> None:
     """Claims room for the files that are flagged, or refuses before anything is dropped or fetched."""
-    if max_size is not None and manifest.total_bytes > max_size:
-        raise _no_room(
-            manifest,
-            f"it holds {format_size(manifest.total_bytes)}",
-            f"the cache's limit is {format_size(max_size)}",
-        )
-    missing_bytes = sum(compress(manifest.files.sizes, missing))
-    needed = Space(bytes_on_disk(compress(manifest.files.sizes, missing)), sum(missing))
-
-    def excess_size() -> int:
-        if max_size is None or recorded_bytes(cache, staging) + manifest.total_bytes <= max_size:
-            return 0
-        others = sum(entry.record().bytes for entry in cache.stagings() if entry != staging)
-        shared = sum(_share_of(entry) for entry in (*cache.datasets(), staging))
-        return round(shared) + others + missing_bytes - max_size
-
-    def refuse_unless_enough(freeable: Space, excess: int) -> None:
-        free = free_space(cache)
-        disk = f"the disk of {cache.root} has"
-        if needed.bytes > free.bytes + freeable.bytes:
-            raise _no_room(
-                manifest,
-                f"it needs {format_size(needed.bytes)}",
-                f"{disk} {format_size(free.bytes + freeable.bytes)} to give",
-            )
-        if needed.inodes > free.inodes + freeable.inodes:
-            raise _no_room(
-                manifest,
-                f"it needs {needed.inodes:,} inodes",
-                f"{disk} {free.inodes + freeable.inodes:,} to give",
-            )
-        if max_size is not None and excess > freeable.bytes:
-            left = format_size(max(missing_bytes - excess + freeable.bytes, 0))
-            raise _no_room(
-                manifest,
-                f"it needs {format_size(missing_bytes)}",
-                f"datasets in use leave {left} of the cache's limit of {format_size(max_size)}",
-            )
-
+    claim = _Claim(cache, staging, manifest, missing, _UNLIMITED if max_size is None else max_size)
     with cache.accounting():
         cache.empty_trash()
-        excess = excess_size()
-        if excess > 0 or not free_space(cache).holds(needed):
+        if claim.shortfall():
             candidates = unused_entries(cache, but=staging)
-            refuse_unless_enough(_space_of(candidates), excess)
-            for entry in candidates:
-                if remove_if_unused(cache, entry):
-                    excess = excess_size()
-                if excess <= 0 and free_space(cache).holds(needed):
+            problem = claim.shortfall(_freed_sizes(candidates))
+            for entry in () if problem else candidates:
+                remove_if_unused(cache, entry)
+                if not (problem := claim.shortfall()):
                     break
-            refuse_unless_enough(Space(0, 0), excess)
+            if problem:
+                raise NoRoom(
+                    f"{manifest.source} does not fit: {problem}. Give the cache more room, "
+                    "narrow the dataset with --include, or split it between nodes with --shard."
+                )
         staging.write_record(manifest.source, manifest.file_count, manifest.total_bytes)
+
+
+class _Claim:
+    def __init__(
+        self, cache: Cache, staging: Entry, manifest: Manifest, missing: bytearray, limit: int
+    ) -> None:
+        self._cache, self._staging, self._total, self._limit = cache, staging, manifest.total_bytes, limit
+        self._bytes = sum(compress(manifest.files.sizes, missing))
+        self._space = Space(bytes_on_disk(compress(manifest.files.sizes, missing)), sum(missing))
+
+    def shortfall(self, freed: Sequence[int] = ()) -> str:
+        """Why it would not fit if files of the sizes in `freed` were gone, or nothing if it would."""
+        limit = f"the cache's limit of {format_size(self._limit)}"
+        if self._total > self._limit:
+            return f"it holds {format_size(self._total)}, which is over {limit}"
+        free, disk = free_space(self._cache), f"the disk of {self._cache.root}"
+        if self._space.bytes > (room := free.bytes + bytes_on_disk(freed)):
+            return f"it needs {format_size(self._space.bytes)}, and {disk} has {format_size(room)} to give"
+        if self._space.inodes > (room := free.inodes + len(freed)):
+            return f"it needs {self._space.inodes:,} inodes, and {disk} has {room:,} to give"
+        if self._bytes > (room := self._room_under_limit() + sum(freed)):
+            left = format_size(max(room, 0))
+            return f"it needs {format_size(self._bytes)}, and datasets in use leave {left} of {limit}"
+        return ""
+
+    def _room_under_limit(self) -> int:
+        cache, staging = self._cache, self._staging
+        if recorded_bytes(cache, staging) + self._total <= self._limit:
+            return _UNLIMITED
+        # Only now is it worth looking at every file. Downloads under way count with all that they claimed.
+        claimed = sum(entry.record().bytes for entry in cache.stagings() if entry != staging)
+        return self._limit - claimed - round(sum(_share_of(entry) for entry in (*cache.datasets(), staging)))
 
 
 def size_of(cache: Cache) -> int:
@@ -122,7 +119,7 @@ def remove_if_unused(cache: Cache, entry: Entry) -> bool:
 
 @contextmanager
 def _claimed(cache: Cache, entry: Entry) -> Iterator[bool]:
-    if entry.folder.parent.name == "staging":
+    if _is_staging(entry):
         with cache.filling_lock(entry) as filling:
             yield filling.take(wait=False)
     elif lock := entry.lock(shared=False):
@@ -155,23 +152,23 @@ def _share_of(entry: Entry) -> float:
     return sum(status.st_size / status.st_nlink for status in _statuses(entry.data))
 
 
-def _space_of(entries: list[Entry]) -> Space:
-    """What removing all of them would free: the files to which no other link is left."""
+def _freed_sizes(entries: list[Entry]) -> Sequence[int]:
+    """The files that removing all these entries would free: those to which no other link is left."""
     links_seen: dict[int, int] = {}
-    size = inodes = 0
+    sizes = array("q")
     for entry in entries:
+        before = len(sizes)
         for status in _statuses(entry.data):
             seen = links_seen.pop(status.st_ino, 0) + 1
             if seen < status.st_nlink:
                 links_seen[status.st_ino] = seen
             else:
-                size += -(-status.st_size // BLOCK_BYTES) * BLOCK_BYTES
-                inodes += 1
-    return Space(size, inodes)
+                sizes.append(status.st_size)
+        # An abandoned download gives up its whole claim, also the part that it never fetched.
+        if _is_staging(entry) and (unfetched := entry.record().bytes - sum(sizes[before:])) > 0:
+            sizes.append(unfetched)
+    return sizes
 
 
-def _no_room(manifest: Manifest, need: str, offer: str) -> NoRoom:
-    return NoRoom(
-        f"{manifest.source} does not fit: {need}, and {offer}. Give the cache more room, "
-        "narrow the dataset with --include, or split it between nodes with --shard."
-    )
+def _is_staging(entry: Entry) -> bool:
+    return entry.folder.parent.name == "staging"

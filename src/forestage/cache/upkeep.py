@@ -73,7 +73,7 @@ def _verify(cache: Cache, entry: Entry) -> list[str]:
 
 
 def prune(cache_dir: Path, *, max_size: int | None = None, unused_for: float | None = None) -> int:
-    """Drops what is not in use, as far as the limits ask, or all of it without any. Returns the bytes freed."""
+    """Drops what is not in use, as far as the limits ask or else all of it. Returns the bytes freed."""
     cache = _existing(cache_dir)
     with cache.accounting():
         cache.empty_trash()

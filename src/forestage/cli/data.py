@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 import click
 
+from forestage import user_cache_dir
 from forestage.errors import ForestageError
 from forestage.progress import log
 from forestage.units import format_duration, format_size, parse_duration, parse_size
@@ -27,8 +28,8 @@ _cache_dir = click.option(
     type=click.Path(file_okay=False, path_type=Path),
     envvar="FORESTAGE_CACHE_DIR",
     show_envvar=True,
-    required=True,
-    help="The cache's folder, best on a local SSD.",
+    default=lambda: user_cache_dir() / "datasets",
+    help="The cache's folder, best on a local SSD. By default ~/.cache/forestage/datasets.",
 )
 _manifest = click.option(
     "--manifest",

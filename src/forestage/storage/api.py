@@ -146,7 +146,7 @@ def insert(
     if_generation: int | None = None,
     content_type: str = BINARY,
 ) -> Operation[ObjectInfo]:
-    """Stores an object in one request. GCS refuses it unless the bytes that arrive have the checksum `crc`."""
+    """Stores an object in one request. GCS refuses it unless what arrives has the checksum `crc`."""
     head = (
         f"--{_BOUNDARY}\r\nContent-Type: application/json; charset=UTF-8\r\n\r\n"
         f'{{"name":{json.dumps(uri.name)},"crc32c":"{encode_crc32c(crc)}",'

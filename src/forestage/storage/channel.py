@@ -26,7 +26,7 @@ class Channel:
         self._flush()
 
     def exchange(self) -> list[tuple[Any, ...]]:
-        """Sends what can be sent, and returns what has arrived. Raises EOFError once the other end is gone."""
+        """Sends what can be sent, and returns what has arrived. EOFError: the other end is gone."""
         self._flush()
         closed = self._fill()
         messages = []

@@ -68,7 +68,7 @@ def folders_of(files: Table, marked: Iterable[str] = ()) -> set[str]:
 
 
 def find_clashes(files: Table, marked: Iterable[str]) -> tuple[dict[str, str], set[str]]:
-    """The objects that cannot have their path, with the reason, and the empty ones that stand for a folder."""
+    """The objects that cannot have their path, with why, and the empty ones that stand for a folder."""
     folders = folders_of(files, marked)
     renamed: dict[str, list[str]] = {}
     problems, markers = {}, set()

@@ -7,8 +7,7 @@ guess costs an empty page, and the ranges always cover the folder exactly.
 
 import string
 from collections.abc import Callable, Sequence
-from itertools import pairwise
-from os.path import commonprefix
+from itertools import pairwise, takewhile
 
 from forestage.storage import api
 from forestage.storage.engine import Engine
@@ -73,7 +72,7 @@ class Listing:
         if len(names) < _SMALLEST_SAMPLE:
             return []
         self._first_name = self._first_name or names[0]
-        self._varying.add(len(commonprefix([self._first_name, names[-1]])))
+        self._varying.add(_shared_length(self._first_name, names[-1]))
         self._credit += 2
         most = min(_MOST_CUTS, self._credit, _MOST_RANGES - self._open_ranges)
         cuts = [
@@ -85,10 +84,14 @@ class Listing:
         return cuts
 
 
+def _shared_length(one: str, other: str) -> int:
+    return sum(1 for _ in takewhile(bool, map(str.__eq__, one, other)))
+
+
 def guess_cuts(names: Sequence[str], fixed: int, varying: set[int]) -> list[str]:
     """Ascending keys after a sorted page. The first `fixed` characters never vary; those in `varying` do."""
     first, last = names[0], names[-1]
-    depth = len(commonprefix([first, last]))
+    depth = _shared_length(first, last)
     sample = [name[depth : depth + 32] for name in (*names[:: max(len(names) // 64, 1)], last)]
     columns = [column for column in map(set, zip(*filter(None, sample), strict=False)) if len(column) > 1]
     alphabet = set().union(*columns[:3])

@@ -1,4 +1,4 @@
-"""Spreads jobs over this process and, when there is enough work to pay for them, a worker per further core."""
+"""Spreads jobs over this process and, when the work pays for them, a worker per further core."""
 
 import itertools
 import os
@@ -76,7 +76,7 @@ def _import_path() -> list[str]:
 
 
 class Pool:
-    """Workers hold the descriptors in `keep_open` too, so that a lock lasts while any of them may still write."""
+    """Workers hold the descriptors in `keep_open` too, so a lock lasts while any of them may write."""
 
     def __init__(
         self,
@@ -120,9 +120,11 @@ class Pool:
     def run(self, until: Callable[[], bool] | None = None) -> None:
         """Returns when all jobs are done, or else when `until` says so. The first failure is raised."""
         while True:
+            if until and until():
+                return
             self._dispatch()
             self._tell_progress()
-            if until() if until else not (self._running or self._sources):
+            if not (until or self._running or self._sources):
                 return
             for worker in self._workers:
                 descriptor = worker.channel.connection.fileno()

@@ -35,7 +35,7 @@ _SECONDS_BETWEEN_WARNINGS = 10
 
 
 class Retry:
-    """The failures of one action on one object. Each method returns the pause before the next try, or raises."""
+    """The failures of one action on one object. Each gives the pause before the next try, or raises."""
 
     def __init__(self, action: str, uri: Uri) -> None:
         self._action = action

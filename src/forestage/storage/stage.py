@@ -4,6 +4,7 @@ import mimetypes
 import os
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
@@ -77,7 +78,9 @@ class _Pass:
         pool.expect(len(self._tree.files), 0)
         pool.run(until=Listing(pool.engine, destination, self._note, f"{FIELDS},md5Hash").is_done)
         if _RECORD in self._present and (data := pool.engine.run(api.read_if_there(destination / _RECORD))):
-            self._record = FORMAT.load(data, destination / _RECORD)
+            # The record only saves reading files, so one that cannot be opened is simply replaced.
+            with suppress(ForestageError):
+                self._record = FORMAT.load(data, destination / _RECORD)
         uploads = [(file, upload) for file in self._tree.files if (upload := self._plan(file))]
         self._progress.expect(len(uploads), sum(file.size for file, _ in uploads))
         # A large file that starts last would finish alone.

@@ -106,7 +106,7 @@ _MOST_LINKS = 40
 
 
 def _follow(link: str, root: str, seen_as: str) -> str:
-    """The real path that a link leads to. `realpath` will not do, as any hop may be spelled with `seen_as`."""
+    """The real path that a link leads to. Unlike in `realpath`, any hop may be spelled with `seen_as`."""
     resolved, name = os.path.split(link)
     remaining, hops = [name], 0
     while remaining:
