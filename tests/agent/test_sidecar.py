@@ -122,7 +122,7 @@ def test_the_trainer_does_not_start_if_the_job_cannot_work(job, gcs, refuse_writ
 
 def test_the_last_detached_agent_builds_the_tree(new_job):
     job = new_job(2)
-    pods = [job.agent(replica, detached=True) for replica in job.replicas]
+    pods = [job.agent(replica, detached=True, env={"FORESTAGE_LOCAL": ""}) for replica in job.replicas]
     for rank, pod in enumerate(pods):
         pod.ready().write(f"shard-{rank}", b"s", rename=False).process.terminate()
     assert [pod.process.wait(60) for pod in pods] == [0, 0]

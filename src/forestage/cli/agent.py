@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 
 import click
 
@@ -16,6 +17,8 @@ _TERMINATION_LOG = "/dev/termination-log"
 @click.option("--warm", is_flag=True, help="Only fill the node's cache with the job's inputs.")
 def agent_command(warm: bool) -> None:
     """Prepare a training pod, and sync its results. The templates start this."""
+    if not warm and not os.environ.get("FORESTAGE_LOCAL"):
+        _use_the_system_allocator()
     from forestage.agent.config import Config
     from forestage.agent.sidecar import run_agent, warm_cache
 
@@ -25,6 +28,14 @@ def agent_command(warm: bool) -> None:
         with contextlib.suppress(OSError), open(_TERMINATION_LOG, "r+b") as file:
             file.write(str(error).encode(errors="replace")[:4096])
         raise
+
+
+def _use_the_system_allocator() -> None:
+    """Python's own allocator cannot give back what a sync of 100,000 files took: 115 MB would stay in use."""
+    if not os.environ.pop("PYTHONMALLOC", ""):
+        os.execve(
+            sys.executable, [sys.executable, *sys.orig_argv[1:]], {**os.environ, "PYTHONMALLOC": "malloc"}
+        )
 
 
 @click.command("publish")

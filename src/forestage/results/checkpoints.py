@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from forestage.errors import ForestageError
+from forestage.progress import log
 from forestage.results.records import Start
 from forestage.results.run import Run
 from forestage.results.trees import Tree, merge
@@ -33,6 +34,10 @@ def _borrow(earlier: Run, replicas: Sequence[str]) -> dict[str, Tree]:
     if result := earlier.result():
         source, writers, chief = result.tree, result.writers, next(iter(result.writers))
     elif latest := earlier.latest_attempt():
+        log.info(
+            f"{earlier.uri} is not complete, so its last syncs are restored. If that job succeeded, "
+            f"`forestage publish {earlier.uri}` adds the files of its last seconds."
+        )
         merged = merge(earlier.attempt(latest[0]).last_syncs(), latest[1])
         source, chief = merged.tree, latest[1][0]
         writers = {replica: places.values() for replica, places in merged.places.items()}
