@@ -8,7 +8,7 @@ from forestage.app.environments import Environment
 from forestage.app.folder import App
 from forestage.app.live import OWNER, Applied, find_applied, marked, owner_of
 from forestage.app.rendering import Rendering
-from forestage.app.runs import JobComponent, Options, digest
+from forestage.app.runs import JobComponent, Options, settings_hash
 from forestage.errors import ForestageError, unknown_name
 from forestage.jobs.kube.api import Api, ApiError, Object, describe
 from forestage.progress import log
@@ -36,7 +36,9 @@ def apply(rendering: Rendering, options: Options) -> Iterator[Outcome]:
     applied = find_applied(api, owner, (each for made in rendered.values() for each in made)) if api else []
     options = replace(options, wait=options.wait or environment.local)
     runs = [
-        JobComponent(rendering, name, digest(rendered[name]), _jobs_of(name, applied), options)
+        JobComponent(
+            rendering, name, settings_hash(rendering, name, rendered[name]), _jobs_of(name, applied), options
+        )
         for name in jobs
     ]
     objects = [(name, each) for name, made in rendered.items() if name not in jobs for each in made]
@@ -84,7 +86,12 @@ def delete(app: App, environment: Environment, names: Sequence[str], dry_run: bo
         if job.state == "running":
             detached.stop(api, job)
     for job in jobs:
-        detached.collect(api, job)
+        pods = detached.await_flush(api, job)
+        try:
+            detached.collect(job, pods)
+        except ForestageError as error:
+            hint = f" Then run: forestage publish {job.run['folder']}" if job.state == "succeeded" else ""
+            log.warning(f"Cannot finish with {job.run['folder']}: {error}{hint}")
         detached.stop(api, job)
         yield job.component, "deleted", describe(job.live)
     for each in sorted(found, key=lambda each: -_rank(each.live)):

@@ -35,10 +35,10 @@ class Component:
 
     @property
     def is_edited(self) -> bool:
-        return not self.prototype or read_text(self.path).split() != _text(self.prototype, self.name).split()
+        return not self.prototype or _code(read_text(self.path)) != _code(_text(self.prototype, self.name))
 
     def declares(self, name: str) -> bool:
-        """Whether it has this parameter, and in forestage's sense. One for ksonnet may mean something else."""
+        """Whether it has this parameter in forestage's sense. One for ksonnet may mean something else."""
         if not self.prototype or name not in self.prototype.params:
             return False
         return self.prototype.built_in or bool(self.prototype.params[name].group)
@@ -124,6 +124,12 @@ def _text(prototype: Prototype, name: str) -> str:
         preamble = text.partition("\n\n")[0]
         text = f'{preamble}\n\n(import "{_import_path(prototype)}")(params)\n'
     return f"// @prototype {prototype.name}\n{text}"
+
+
+def _code(text: str) -> list[str]:
+    """Without what a comment or jsonnetfmt would change in a generated file."""
+    plain = re.sub(r"^\s*(//|#).*", "", text, flags=re.MULTILINE).replace("'", '"')
+    return re.sub(r'\["(\w+)"\]', r".\1", plain).split()
 
 
 def _import_path(prototype: Prototype) -> str:

@@ -41,12 +41,11 @@ def stop(api: Api, job: Applied) -> None:
     delete_pods(api, job.name, namespace)
 
 
-def collect(api: Api, job: Applied) -> None:
+def collect(job: Applied, pods: list[Object]) -> None:
     """Once a job has ended or been stopped: publishes a success, and makes any other's files readable."""
     run = Run(Uri.parse(job.run["folder"]))
     if run.is_complete():
         return
-    pods = _await_flush(api, job)
     latest = run.latest_attempt()
     # A trainer that exits 0 on SIGTERM makes its operator call a preempted job a success.
     if job.state == "succeeded" and latest and not any(condition(pod, "DisruptionTarget") for pod in pods):
@@ -58,7 +57,7 @@ def collect(api: Api, job: Applied) -> None:
             log.info(f"{job.name} did not finish. What it wrote is in {staged}")
 
 
-def _await_flush(api: Api, job: Applied) -> list[Object]:
+def await_flush(api: Api, job: Applied) -> list[Object]:
     """The job's remaining pods, once nothing runs in them."""
     collection = reference("v1", "Pod", namespace=job.live["metadata"]["namespace"])
     began = told = time.monotonic()

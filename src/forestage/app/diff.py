@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from forestage.app.rendering import Rendering
+from forestage.errors import ForestageError
 from forestage.templates.output import to_yaml
 
 if TYPE_CHECKING:
@@ -122,11 +123,11 @@ def _as_written(live: Any, shape: Any, local: Any, field: str = "") -> Any:
 
 
 def _same_amount(one: Any, other: Any) -> bool:
-    from forestage.jobs.kube.connection import parse_quantity
+    from forestage.jobs.kube.admission import parse_quantity
 
     try:
-        return bool(parse_quantity(one) == parse_quantity(other))
-    except (ValueError, TypeError):
+        return parse_quantity(str(one)) == parse_quantity(str(other))
+    except (ValueError, IndexError, ForestageError):
         return False
 
 

@@ -67,7 +67,7 @@ def _changed(text: str, keys: Sequence[str], value: Any) -> str:
         if _is_alias(entry):
             raise ForestageError("the entry belongs to another")
         node, holder = entry[1], entry
-    assert entry
+    assert entry and isinstance(node, yaml.MappingNode)
     start, end = entry[0].start_mark.index, _end(text, entry)
     if value is not None:
         remarks = re.findall(r"[ \t]+#.*", text[start:end]) if _is_block(entry[1]) else []

@@ -57,7 +57,7 @@ class Applied:
     component: str
     shape: Any
     run: dict[str, Any]
-    """For a training job: its `folder`, its `settings`' hash, its `prototype`, and what `apply` `filled` in."""
+    """A training job's `folder`, `prototype`, hash of `settings`, and the parameters `filled` in."""
 
     @property
     def name(self) -> str:
@@ -65,7 +65,9 @@ class Applied:
 
     @property
     def state(self) -> str:
-        """A job's: running, succeeded or failed."""
+        """A job's: running, succeeded or failed. One that is followed runs until its follower deletes it."""
+        if self.is_followed:
+            return "running"
         kind = kind_of(self.live)
         if condition(self.live, kind.failure):
             return "failed"

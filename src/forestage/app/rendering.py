@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 Params = dict[str, Any]
 
+_NAMES_OF_A_CLOUD = ("cloud", "accelerator", "machine_type", "disk_tier")
+
 
 class Rendering:
     """Some of an app's components, or all, in one environment."""
@@ -39,7 +41,9 @@ class Rendering:
             if component.declares("namespace") and component.prototype:
                 params["namespace"] = component.prototype.defaults["namespace"] or self.environment.namespace
             params |= shared.get(name, {})
-            if component.declares("cloud") and (self.environment.cloud or self.environment.local):
+            if component.declares("cloud") and self.environment.local:
+                params = {key: value for key, value in params.items() if key not in _NAMES_OF_A_CLOUD}
+            elif component.declares("cloud") and self.environment.cloud:
                 params["cloud"] = self.environment.cloud
             stated[name] = component.typed(params | overrides.get(name, {}))
         return stated

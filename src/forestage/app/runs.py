@@ -41,8 +41,18 @@ class Options:
     """Start from nothing, whatever an earlier run with these settings came to."""
 
 
-def digest(value: Any) -> str:
+def _digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def settings_hash(rendering: Rendering, name: str, manifests: Manifests) -> str:
+    """What tells a changed job from the same one. An upgrade of forestage should not train it again."""
+    component = rendering.components[name]
+    if not component.prototype or not component.prototype.built_in or component.is_edited:
+        return _digest(manifests)
+    defaults = component.prototype.defaults
+    changed = {key: value for key, value in rendering.stated[name].items() if value != defaults.get(key)}
+    return _digest([component.prototype.name, changed | {"agent_image": ""}])
 
 
 class JobComponent:
@@ -109,10 +119,13 @@ class JobComponent:
             if job.state == "running":
                 log.info(f"Stopping {job.name}.")
                 detached.stop(self._api, job)
-            detached.collect(self._api, job)
+            detached.collect(job, detached.await_flush(self._api, job))
 
         pointer = (
-            self._results / ".forestage/applied" / self._owner / digest([self.name, self._settings, datasets])
+            self._results
+            / ".forestage/applied"
+            / self._owner
+            / _digest([self.name, self._settings, datasets])
         )
         seen = client.stat(pointer)
         if seen and not self._options.again:
@@ -189,7 +202,7 @@ class JobComponent:
 
     def _follow(self, job: Applied) -> tuple[str, str]:
         job = detached.await_end(self._api, job)
-        detached.collect(self._api, job)
+        detached.collect(job, detached.await_flush(self._api, job))
         if not Run(Uri.parse(job.run["folder"])).is_complete():
             raise JobFailed(f"Job {job.name} failed: {detached.why_it_failed(job) or 'a pod was taken away'}")
         detached.stop(self._api, job)
@@ -204,4 +217,5 @@ def _finished(run: Run) -> bool:
 
 
 def _has_files(run: Run) -> bool:
-    return next(iter(run.client.list(run.records / "objects")), None) is not None
+    latest = run.latest_attempt()
+    return bool(latest and any(tree.files for tree in run.attempt(latest[0]).last_syncs().values()))

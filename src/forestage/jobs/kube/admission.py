@@ -64,7 +64,7 @@ def check_quota(api: Api, namespace: str, templates: PodTemplates) -> None:
         return
     quota, requested, limited = exceeded[1], _amounts(exceeded[2]), _amounts(exceeded[3])
     for resource, amount in requested.items():
-        if _number(amount) > _number(limited[resource]):
+        if parse_quantity(amount) > parse_quantity(limited[resource]):
             raise ForestageError(
                 f"the job needs {amount} of {resource}, and quota {quota} of namespace {namespace} allows "
                 f"{limited[resource]}. Ask for less, or have the quota raised."
@@ -78,7 +78,7 @@ def _amounts(listing: str) -> dict[str, str]:
     return dict(each.split("=") for each in listing.split(","))
 
 
-def _number(quantity: str) -> float:
+def parse_quantity(quantity: str) -> float:
     if quantity.endswith("m"):
         return int(quantity[:-1]) / 1000
     return float(quantity) if quantity[-1].isdecimal() else parse_size(quantity)
