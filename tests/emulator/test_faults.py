@@ -170,3 +170,12 @@ def test_tls(tmp_path):
     with Emulator(tls=(certificate, key)) as secure:
         secure.create_bucket("b")
         assert requests.get(f"{secure.url}/storage/v1/b/b", verify=str(certificate)).ok
+
+
+def test_multipart_as_gcloud_writes_it(gcs):
+    body = (
+        b"--==1==\nContent-Type: application/json\n\n{}\n--==1==\nContent-Type: a/b\n\n%b\n--==1==--\n" % DATA
+    )
+    headers = {"Content-Type": "multipart/related; boundary='==1=='"}
+    requests.post(f"{gcs.url}/upload/storage/v1/b/b/o?name=new&uploadType=multipart", body, headers=headers)
+    assert (gcs.get("b", "new"), gcs.stat("b", "new")["contentType"]) == (DATA, "a/b")

@@ -21,6 +21,7 @@ def test_round_trip(gcs, bucket, name):
     bucket.blob(name).upload_from_string(b"123456789", content_type="text/csv", checksum="crc32c")
     blob = bucket.get_blob(name)
     assert (blob.size, blob.crc32c, blob.content_type) == (9, "4waSgw==", "text/csv")
+    assert blob.media_link.startswith(gcs.url)
     assert blob.download_as_bytes(checksum="crc32c") == gcs.get("b", name) == b"123456789"
     assert blob.download_as_bytes(start=2, end=4) == b"345"
     assert blob.download_as_bytes(start=-2) == b"89"

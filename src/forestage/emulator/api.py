@@ -10,10 +10,10 @@ from forestage.emulator.writes import Writes
 
 
 class Api:
-    def __init__(self, store: Store, faults: Faults, scheme: str) -> None:
+    def __init__(self, store: Store, faults: Faults) -> None:
         self.store = store
         self.faults = faults
-        self.writes = Writes(store, faults, scheme)
+        self.writes = Writes(store, faults)
 
     def answer(self, call: Call, body: bytes) -> Reply:
         if call.kind == "unknown":
@@ -38,7 +38,7 @@ class Api:
             case "list":
                 return list_objects(bucket, call, self.faults)
             case "stat":
-                return json_reply(addressed_object(bucket, call).resource, fields)
+                return json_reply(addressed_object(bucket, call).described_to(call), fields)
             case "delete":
                 addressed_object(bucket, call)
                 bucket.remove(call.name, call.number("generation"))

@@ -82,7 +82,9 @@ class Connection:
             name, _, value = line.partition(":")
             name, value = name.lower(), value.strip()
             headers[name] = f"{headers[name]},{value}" if name in headers else value
-        return identify(method, target, headers)
+        return identify(
+            "https" if self.writer.get_extra_info("sslcontext") else "http", method, target, headers
+        )
 
     async def _read_body(self, call: Call) -> bytes:
         if call.headers.get("expect", "").lower() == "100-continue":

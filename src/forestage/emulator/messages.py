@@ -14,7 +14,7 @@ _ROUTES = [
     for method, pattern, kind in [
         ("GET", "(?:/download)?" + _OBJECT, "stat"),
         ("GET", _BUCKET + "/o", "list"),
-        ("POST", "/upload" + _BUCKET + "/o", "upload"),
+        ("POST", "(?:/resumable)?/upload" + _BUCKET + "/o", "upload"),
         ("PUT", "/upload" + _BUCKET + "/o", "upload_chunk"),
         ("DELETE", "/upload" + _BUCKET + "/o", "upload_cancel"),
         ("DELETE", _OBJECT, "delete"),
@@ -22,7 +22,7 @@ _ROUTES = [
         ("POST", _OBJECT + "/compose", "compose"),
         ("POST", _OBJECT + "/rewriteTo" + _TO_OBJECT, "rewrite"),
         ("POST", _OBJECT + "/copyTo" + _TO_OBJECT, "copy"),
-        ("GET", _BUCKET, "bucket"),
+        ("GET", _BUCKET + "(?:/storageLayout)?", "bucket"),
         ("GET", _BUCKET + "/iam/testPermissions", "permissions"),
         ("POST", "/storage/v1/b", "create_bucket"),
     ]
@@ -52,6 +52,8 @@ class Call:
     query: dict[str, str] = field(default_factory=dict)
     headers: dict[str, str] = field(default_factory=dict)
     """With lower-case names."""
+    origin: str = ""
+    """The scheme and host by which the client reached the server."""
     status: int = 0
     """0 until it is answered, and where the connection was reset instead."""
     bytes: int = 0
@@ -81,9 +83,9 @@ def whole_number(value: object, what: str) -> int:
     return int(str(value))
 
 
-def identify(method: str, target: str, headers: dict[str, str]) -> Call:
+def identify(scheme: str, method: str, target: str, headers: dict[str, str]) -> Call:
     path, _, query = target.partition("?")
-    call = Call(method, headers=headers)
+    call = Call(method, headers=headers, origin=f"{scheme}://{headers.get('host')}")
     for key, value in parse_qsl(query, keep_blank_values=True):
         call.query[key] = (
             f"{call.query[key]},{value}" if key == "permissions" and key in call.query else value

@@ -37,7 +37,7 @@ def list_objects(bucket: Bucket, call: Call, faults: Faults) -> Reply:
             if not folder or (
                 folder == name and call.query.get("includeTrailingDelimiter", "").lower() == "true"
             ):
-                page.setdefault("items", []).append(bucket.live[name].resource)
+                page.setdefault("items", []).append(bucket.live[name].described_to(call))
     if next_token:
         page["nextPageToken"] = base64.urlsafe_b64encode(next_token.encode()).decode()
     return json_reply(page, call.query.get("fields", ""))

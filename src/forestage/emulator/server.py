@@ -44,7 +44,7 @@ class Emulator:
             self._tls.load_cert_chain(*tls)
         self._scheme = "https" if tls else "http"
         self._store = Store()
-        self._api = Api(self._store, Faults(), self._scheme)
+        self._api = Api(self._store, Faults())
 
     @property
     def url(self) -> str:

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
+from urllib.parse import quote
 
 import google_crc32c
 
@@ -31,6 +32,11 @@ class StoredObject:
     data: bytes
     generation: int
     resource: dict[str, Any]
+
+    def described_to(self, call: Call) -> dict[str, Any]:
+        """With the link that some clients, such as rclone, download by."""
+        path = f"/download/storage/v1/b/{self.resource['bucket']}/o/{quote(self.resource['name'], safe='')}"
+        return self.resource | {"mediaLink": f"{call.origin}{path}?generation={self.generation}&alt=media"}
 
 
 @dataclass

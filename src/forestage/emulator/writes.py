@@ -14,9 +14,9 @@ from forestage.emulator.store import Store, StoredObject, check_name, check_prec
 
 _CHUNK_UNIT = 256 * 1024
 _MAX_COMPOSE_SOURCES = 32
-_BOUNDARY = re.compile(r'boundary="?([^";]+)')
+_BOUNDARY = re.compile(r"boundary=['\"]?([^'\";]+)")
 _CONTENT_RANGE = re.compile(r"bytes (?:(\d+)-(\d+|\*)|\*)/(\d+|\*)")
-_PART_TYPE = re.compile(rb"content-type: *([^\r]+)", re.IGNORECASE)
+_PART_TYPE = re.compile(rb"content-type: *([^\r\n]+)", re.IGNORECASE)
 
 
 @dataclass
@@ -28,10 +28,9 @@ class _Session:
 
 
 class Writes:
-    def __init__(self, store: Store, faults: Faults, scheme: str) -> None:
+    def __init__(self, store: Store, faults: Faults) -> None:
         self.store = store
         self.faults = faults
-        self.scheme = scheme
         self.sessions: dict[str, _Session] = {}
 
     def name_target(self, call: Call, body: bytes) -> None:
@@ -64,7 +63,7 @@ class Writes:
         upload_id = secrets.token_urlsafe(24)
         self.sessions[upload_id] = _Session(call, fields)
         query = urlencode({**call.query, "upload_id": upload_id})
-        address = f"{self.scheme}://{call.headers.get('host')}/upload/storage/v1/b/{call.bucket}/o?{query}"
+        address = f"{call.origin}/upload/storage/v1/b/{call.bucket}/o?{query}"
         return Reply(200, headers={"Location": address})
 
     def upload_chunk(self, call: Call, body: bytes) -> Reply:
@@ -146,7 +145,7 @@ class Writes:
             "done": done == size,
         }
         if done == size:
-            progress["resource"] = self._copy(call, body, source).resource
+            progress["resource"] = self._copy(call, body, source).described_to(call)
         else:
             progress["rewriteToken"] = str(done)
         return json_reply(progress, call.query.get("fields", ""))
@@ -187,7 +186,7 @@ class Writes:
 
     @staticmethod
     def _created(call: Call, stored: StoredObject) -> Reply:
-        return json_reply(stored.resource, call.query.get("fields", ""))
+        return json_reply(stored.described_to(call), call.query.get("fields", ""))
 
 
 def _header_hashes(call: Call) -> dict[str, str]:
@@ -214,11 +213,15 @@ def _chunk_position(call: Call, length: int) -> tuple[int, int | None]:
 def _split_multipart(call: Call, body: bytes) -> tuple[dict[str, Any], memoryview]:
     """The metadata and the data. As in any MIME parser, the data ends where the boundary next appears."""
     content_type = call.headers.get("content-type", "")
+    # gcloud ends its lines with LF alone.
+    newline = b"\r\n" if b"\r\n" in body[:100] else b"\n"
+    blank = newline * 2
     try:
-        boundary = b"\r\n--" + _BOUNDARY.findall(content_type)[0].encode()
-        metadata_start = body.index(b"\r\n\r\n", body.index(boundary[2:])) + 4
+        marker = b"--" + _BOUNDARY.findall(content_type)[0].encode()
+        boundary = newline + marker
+        metadata_start = body.index(blank, body.index(marker)) + len(blank)
         metadata_end = body.index(boundary, metadata_start)
-        data_start = body.index(b"\r\n\r\n", metadata_end) + 4
+        data_start = body.index(blank, metadata_end) + len(blank)
         data_end = body.index(boundary, data_start)
     except (IndexError, ValueError):
         raise ApiError(400, "invalid", "Invalid multipart request.") from None
