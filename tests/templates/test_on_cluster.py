@@ -109,7 +109,9 @@ def test_the_other_prototypes_pass_strict_validation(namespace, cluster):
     accept(namespace, objects + list(pods_of(job(data_volume={"storage_class": "fast", "size": "1Gi"}))))
 
 
+# Like real trainers, none ends before all have started. MPI sees to that itself.
 REPORT = """
+until [ -z "$BARRIER" ] || wget -q -O /dev/null "$BARRIER" 2>/dev/null; do sleep 1; done
 name=$(hostname)-${OMPI_COMM_WORLD_RANK:-0}
 exec >"$FORESTAGE_OUTPUT/$name.txt"
 printf '[%s]' "$@" "$TOKEN" "$TRICKY"
@@ -134,7 +136,7 @@ def test_a_detached_job_gets_its_inputs_stages_its_output_and_stops_its_pods(
         agent_image=settings.FORESTAGE_IMAGE,
         command=["sh", "-c", REPORT, "sh", *AWKWARD],
         inputs={"vocab": "gs://b/vocab"},
-        env={"TRICKY": "$(HOME) 'x'"},
+        env={"TRICKY": "$(HOME) 'x'", "BARRIER": "" if is_mpi else f"{bucket.url}/storage/v1/b/b/o/go"},
         secrets={"TOKEN": "hub/token"},
         storage_endpoint=bucket.url,
         workers=2,
@@ -143,6 +145,14 @@ def test_a_detached_job_gets_its_inputs_stages_its_output_and_stops_its_pods(
     )
     kind = kind_of(manifest)
     namespace.apply([manifest])
+
+    replicas = json.loads(manifest["metadata"]["annotations"]["forestage/replicas"])
+    if not is_mpi:
+        wait_for(
+            "every trainer to start",
+            lambda: [pod["status"]["phase"] for pod in namespace.list("pods")] == ["Running"] * len(replicas),
+        )
+        bucket.put("b", "go", b"")
 
     def ended():
         status = namespace.get(f"{kind.api_version}/{kind.plural}", "mnist").get("status", {})
@@ -156,5 +166,5 @@ def test_a_detached_job_gets_its_inputs_stages_its_output_and_stops_its_pods(
     )
     expected = "".join(f"[{word}]" for word in [*AWKWARD, "s3cret", "$(HOME) 'x'"]) + "datavocab"
     published = [name for name in bucket.names("b", "results/mnist/") if "/.forestage/" not in name]
-    assert len(published) >= (4 if is_mpi else 2), bucket.names("b", "results/")
+    assert len(published) == len(replicas) * (2 if is_mpi else 1), bucket.names("b", "results/")
     assert {bucket.get("b", name).decode() for name in published} == {expected}
