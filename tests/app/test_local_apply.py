@@ -63,4 +63,8 @@ def test_a_job_whose_results_would_go_astray_is_refused(app, forestage, gcs):
     assert "must pass `results` and `run` on" in forestage("apply default", status=1)
     forestage("param unset train results")
     assert "has no `results`" in forestage("apply default", status=1)
+    (app / "components/own.jsonnet").write_text(
+        "(import 'prototypes/tfjob.jsonnet')({name: 'a', image: 'b', agent_image: 'c'})"
+    )
+    assert "// @prototype tfjob" in forestage("apply default -c own", status=1)
     assert gcs.names("b") == []

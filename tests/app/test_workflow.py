@@ -54,12 +54,12 @@ def test_later_settings_win(app, forestage, shown):
 def test_two_clouds_differ_in_gpu_name_and_placement_only(app, forestage, shown):
     forestage("param set train gpus 1")
     forestage("env add azure --cloud acs-engine --namespace team")
-    forestage("env add us-west/eks --cloud eks --namespace team")
+    forestage("env add us-west/aks --cloud aks --namespace team")
     forestage("param set train accelerator t4 --env gke")
-    forestage("param set train accelerator t4 --env us-west/eks")
+    forestage("param set train accelerator t4 --env us-west/aks")
     assert "alpha.kubernetes.io/nvidia-gpu" in forestage("diff gke azure", status=10)
-    assert "gke-accelerator: nvidia-tesla-t4" in forestage("diff local:gke local:us-west/eks", status=10)
-    jobs = [shown(name)[0] for name in ("gke", "us-west/eks")]
+    assert "gke-accelerator: nvidia-tesla-t4" in forestage("diff local:gke local:us-west/aks", status=10)
+    jobs = [shown(name)[0] for name in ("gke", "us-west/aks")]
     for job in jobs:
         for field in ("nodeSelector", "affinity", "tolerations"):
             job["spec"]["pytorchReplicaSpecs"]["Master"]["template"]["spec"].pop(field, None)

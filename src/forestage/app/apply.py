@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from forestage.app import detached
+from forestage.app.components import Component
 from forestage.app.environments import Environment
 from forestage.app.folder import App
 from forestage.app.live import OWNER, Applied, find_applied, marked, owner_of
@@ -12,6 +13,7 @@ from forestage.app.runs import JobComponent, Options, settings_hash
 from forestage.errors import ForestageError, unknown_name
 from forestage.jobs.kube.api import Api, ApiError, Object, describe
 from forestage.progress import log
+from forestage.templates.kinds import find_kind
 
 Outcome = tuple[str, str, str]
 """A component, what became of it, and the object or the results folder concerned."""
@@ -30,6 +32,7 @@ def apply(rendering: Rendering, options: Options) -> Iterator[Outcome]:
         {
             name: params | ({"agent_image": "agent"} if name in jobs else {})
             for name, params in rendering.params.items()
+            if api or name in jobs or not rendering.components[name].declares("agent_image")
         }
     )
     owner = owner_of(rendering.app, environment)
@@ -42,6 +45,8 @@ def apply(rendering: Rendering, options: Options) -> Iterator[Outcome]:
         for name in jobs
     ]
     objects = [(name, each) for name, made in rendered.items() if name not in jobs for each in made]
+    for name, manifest in objects:
+        _refuse_stray_job(rendering.components[name], manifest)
     for name, manifest in sorted(objects, key=lambda pair: _rank(pair[1])):
         outcome = (
             _apply_object(api, manifest, owner, name, options.dry_run)
@@ -98,6 +103,16 @@ def delete(app: App, environment: Environment, names: Sequence[str], dry_run: bo
         if not each.run:
             api.delete(each.live)
             yield each.component, "deleted", describe(each.live)
+
+
+def _refuse_stray_job(component: Component, manifest: Object) -> None:
+    """Applied as a plain object, it would reuse one results folder and might never free its GPUs."""
+    kind = find_kind(manifest)
+    if kind and kind.operator and "forestage/replicas" in (manifest["metadata"].get("annotations") or {}):
+        raise ForestageError(
+            f"{component.path} makes a training job, but does not take a job's parameters. Start it with "
+            f"`// @prototype {kind.kind.lower()}`, and pass its params on to that prototype."
+        )
 
 
 def _jobs_of(component: str, applied: list[Applied]) -> list[Applied]:

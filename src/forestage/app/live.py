@@ -13,6 +13,7 @@ from forestage.app.folder import App
 from forestage.formats import Format
 from forestage.jobs.kube.api import Api, Object, if_allowed, reference, together
 from forestage.jobs.kube.status import condition
+from forestage.progress import log
 from forestage.templates.kinds import KINDS, kind_of
 from forestage.templates.names import job_name
 
@@ -76,7 +77,7 @@ class Applied:
     @property
     def is_followed(self) -> bool:
         """Whether it hangs on the lease of an `apply --wait`."""
-        return bool(self.live["metadata"].get("ownerReferences"))
+        return "owner" in self.run.get("filled", {})
 
 
 def read_marks(live: Object) -> Applied | None:
@@ -95,7 +96,8 @@ def find_applied(api: Api, owner: str, manifests: Iterable[Object]) -> list[Appl
     manifests = list(manifests)
     kinds = {(kind.api_version, kind.kind) for kind in KINDS.values()}
     kinds |= {(version, kind) for version, names in _USUAL_KINDS.items() for kind in names.split()}
-    kinds |= {(manifest["apiVersion"], manifest["kind"]) for manifest in manifests}
+    expected = {(manifest["apiVersion"], manifest["kind"]) for manifest in manifests}
+    kinds |= expected
     namespaces = {api.namespace, *(each["metadata"].get("namespace") or api.namespace for each in manifests)}
     api.call("GET", "/version")  # Alone at first, so that a cluster that is out of reach is tried once.
     together(partial(api.resources, version) for version in {version for version, _ in kinds})
@@ -103,6 +105,8 @@ def find_applied(api: Api, owner: str, manifests: Iterable[Object]) -> list[Appl
     def search(version: str, kind: str, namespace: str) -> list[Object]:
         collection = reference(version, kind, namespace=namespace)
         items = if_allowed(lambda: api.items(collection, labelSelector=f"{OWNER}={owner}"))
+        if items is None and (version, kind) in expected:
+            log.warning(f"This account may not list {kind} objects, so any that were applied are overlooked.")
         return [item | {"apiVersion": version, "kind": kind} for item in items or []]
 
     found = together(
