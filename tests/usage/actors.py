@@ -3,6 +3,7 @@
 import json
 import os
 import socket
+import subprocess
 import sys
 import time
 from types import SimpleNamespace
@@ -45,6 +46,14 @@ def trainer(peer=""):
     os.read(ended, 1)
     work(1.0, 8)
     os._exit(0)
+
+
+def launcher():
+    """As a local mpiexec does, runs another replica's trainer beside this replica's."""
+    command, uid = [sys.executable, __file__, "trainer"], os.environ["FORESTAGE_POD_UID"]
+    with subprocess.Popen(command, env={**os.environ, "FORESTAGE_POD_UID": f"{uid}0"}):
+        subprocess.run(command, check=True)
+    time.sleep(0.3)
 
 
 def agent(options):

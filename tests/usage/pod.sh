@@ -10,11 +10,11 @@ baseline="setpriv --bounding-set=-all,+chown,+dac_override,+fowner,+fsetid,+kill
 as_user() { echo "$baseline --reuid=$1 --regid=$1 --clear-groups"; }
 
 mkfifo started go
-unshare --pid --net --mount-proc --kill-child $(as_user 65535) "$python" "$actors" pause >started &
+unshare --pid --net --mount-proc --kill-child $(as_user 65535) --pdeathsig=keep "$python" "$actors" pause >started &
 sandbox=$!
 trap 'kill -9 $sandbox' EXIT
 read -r <started
-read -r pause _ <"/proc/$sandbox/task/$sandbox/children"
+pause=$(($(cat "/proc/$sandbox/task/$sandbox/children")))
 enter="nsenter --target $pause --pid --net --mount --wd=$PWD"
 
 ip link add node type veth peer name eth0 netns "$pause"

@@ -58,6 +58,8 @@ def _be_the_node(cgroup, uid):
     from forestage.usage.report import build_report
 
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+    # The bucket's address must outlast the pod's link.
+    subprocess.run(["ip", "address", "add", "192.0.2.1/32", "dev", "lo"], check=True)
     command = ["bash", HERE / "pod.sh", cgroup, uid, sys.executable, HERE / "actors.py"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as pod:
         assert pod.stdout.readline() == "ready\n"

@@ -95,6 +95,11 @@ def test_advice(run, expected):
     assert settings_advised(succeeded(**run)) == expected
 
 
+def test_a_small_share_of_many_gpus_is_worth_advice():
+    assert settings_advised(preempted_on_the_way(workers=2)) == []
+    assert settings_advised(preempted_on_the_way(workers=32))[0] == "cache=local-pv"
+
+
 def test_a_preempted_job_shows_both_attempts_and_who_caused_the_second():
     report = preempted_on_the_way(workers=2).report()
     assert [attempt["reason"] for attempt in report.to_json()["attempts"]] == ["disrupted", "succeeded"]
@@ -163,7 +168,7 @@ def test_names_stay_text_and_the_page_loads_nothing():
     assert "\x1b" not in str(report)
 
 
-@pytest.mark.parametrize("attempts", [2, 10])
+@pytest.mark.parametrize("attempts", [2, pytest.param(10, marks=pytest.mark.slow)])
 def test_256_replicas_over_a_day_stay_small(attempts):
     report = preempted_on_the_way(workers=256, attempts=attempts).report()
     assert len(report.to_html().encode()) < 2_000_000
@@ -180,7 +185,9 @@ def test_a_retried_step_adds_to_the_log_and_secrets_stay_out(gcs):
             log.add(1, kind, T0 + at + repeat, replica="worker-0")
             log.save()
     assert len(gcs.calls("upload")) == 2
-    assert build_report(run).metrics()["gpu_hours"] == 1
+    EventLog(run, name="job", kind="", requested={}, settings={}).save()
+    report = build_report(run)
+    assert (report.metrics()["gpu_hours"], report.to_json()["kind"]) == (1, "TFJob")
     assert not any(b"hunter2" in gcs.get("b", name) for name in gcs.names("b"))
 
 

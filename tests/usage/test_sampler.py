@@ -66,11 +66,10 @@ def test_a_local_trainer_is_measured_with_its_children_and_without_its_neighbour
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([*ACTORS, "agent", options], env=env, cwd=tmp_path, **pipes) as agent:
         assert agent.stdout.readline() == b"ready\n"
-        neighbour = {**env, "FORESTAGE_POD_UID": f"{uid}0"}
-        with subprocess.Popen([*ACTORS, "trainer"], env=neighbour, cwd=tmp_path):
-            subprocess.run([*ACTORS, "trainer"], env=env, cwd=tmp_path, check=True)
+        subprocess.run([*ACTORS, "launcher"], env=env, cwd=tmp_path, check=True)
     report = build_report(Uri("b", "run"))
     totals = report.to_json()["totals"]
+    print(totals["trainer"])
     assert totals["trainer"]["cpu_seconds"] == pytest.approx(2.4, rel=0.1)
     assert 0.5 < totals["overhead"]["cpu_seconds"] < 2
     if totals["overhead"]["disk_written_bytes"] > 8 * MIB:  # Nothing reaches storage on a tmpfs.

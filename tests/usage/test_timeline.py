@@ -65,6 +65,11 @@ def test_an_mpi_worker_stops_training_at_the_flush_though_its_sshd_is_killed_lat
     assert (life.reason, life.seconds("training"), life.seconds("stage_out")) == ("finished", 865, 145)
 
 
+def test_a_worker_that_flushed_as_its_failed_job_was_deleted_was_killed():
+    (life,) = lives([*pod(without=["ended"], flush_started=900), Event(1, "ended", 899, reason="failed")])
+    assert (life.reason, life.reason_inferred) == ("killed", True)
+
+
 def test_a_launcher_has_no_prefetch_or_stage_out():
     (life,) = lives(pod(replica="launcher-0", without=["agent_started", "prefetch_ended"]))
     assert (seconds(life), inferred(life)) == ([2, 3, 130, None, 1000, None], [])

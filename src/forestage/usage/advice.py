@@ -6,10 +6,12 @@ from typing import Any
 
 from forestage.units import format_duration, format_size
 from forestage.usage.accounting import known_max, ratio
+from forestage.usage.wording import percent
 
-# A delay is worth a change only when it is both long and a real part of the run.
+# A delay is worth a change only when it is long, and a real part of the run or of the GPU bill.
 _WORTH_SECONDS = 20
 _WORTH_SHARE = 0.05
+_WORTH_GPU_HOURS = 8
 _SMALL_FILE_BYTES = 256 << 10
 _GIB = 1 << 30
 
@@ -36,12 +38,15 @@ def advise(summary: Mapping[str, Any]) -> list[dict[str, Any]]:
 
 def _on_delays(summary: Mapping[str, Any], pods: list[dict[str, Any]]) -> Iterator[Advice]:
     held = sum(pod["held_seconds"] for pod in pods)
+    gpu_hours = summary["totals"]["gpu_hours"] or 0
 
     def delay(seconds: float | None) -> tuple[str, float] | None:
-        if not seconds or seconds / len(pods) < _WORTH_SECONDS or seconds / held < _WORTH_SHARE:
+        if not seconds or seconds / len(pods) < _WORTH_SECONDS:
+            return None
+        if seconds / held < _WORTH_SHARE and seconds / held * gpu_hours < _WORTH_GPU_HOURS:
             return None
         return (
-            f"{format_duration(seconds / len(pods))} per pod, {seconds / held:.0%} of the time held",
+            f"{format_duration(seconds / len(pods))} per pod, {percent(seconds / held)} of the time held",
             seconds / held,
         )
 
@@ -83,8 +88,8 @@ def _on_data(summary: Mapping[str, Any], waited: str, share: float) -> Iterator[
         yield Advice(
             "packs=gs://…",
             "Pack the small files",
-            f"{why} Files average {format_size(mean_size)}, so requests set the pace. "
-            "`forestage pack` stores them as a few large objects.",
+            f"Files average {format_size(mean_size)}, so requests set the pace of the prefetch. "
+            "The pack command stores them as a few large objects.",
             share,
         )
     workers = sum(
@@ -94,7 +99,7 @@ def _on_data(summary: Mapping[str, Any], waited: str, share: float) -> Iterator[
         yield Advice(
             "shard=true",
             "Give each worker only its part of the data",
-            f"{why} All {workers} workers hold the whole dataset. This suits a trainer that reads "
+            f"All {workers} workers wait for the whole dataset. This suits a trainer that reads "
             "every file it finds, and does not split them itself.",
             share * (1 - 1 / workers),
         )

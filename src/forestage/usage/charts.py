@@ -45,7 +45,7 @@ def _rates(column: int) -> Callable[[Points], Iterator[Stretch]]:
 
 def _memory(points: Points) -> Iterator[Stretch]:
     for before, after in pairwise(points):
-        if after[_MEMORY] is not None:
+        if before[_MEMORY] is not None and after[_MEMORY] is not None:
             yield before[_TIME], after[_TIME], after[_MEMORY]
 
 
@@ -58,6 +58,10 @@ def _gpu(points: Points) -> Iterator[Stretch]:
             start = point[_TIME] - covered if since is None else since
             yield start, point[_TIME], (point[_GPU_PERCENT_SECONDS] - percent_seconds) / covered
             since, percent_seconds, seconds = point[_TIME], point[_GPU_PERCENT_SECONDS], point[_GPU_SECONDS]
+
+
+def _cores(cores: float) -> str:
+    return "1 core" if cores == 1 else f"{cores:.3g} cores"
 
 
 def _per_second(size: float) -> str:
@@ -74,7 +78,7 @@ def build_charts(records: Sequence[Samples], summary: Mapping[str, Any]) -> list
         tuple[str, Callable[[Points], Iterator[Stretch]], Callable[[float], str], float | None, int]
     ] = [
         ("GPU utilisation", _gpu, "{:.0f}%".format, None, 100),
-        ("Trainer CPU", _rates(_CPU), "{:.3g} cores".format, cpu, 0),
+        ("Trainer CPU", _rates(_CPU), _cores, cpu, 0),
         ("Trainer memory", _memory, format_size, memory, 0),
         ("Pod disk traffic", _rates(_DISK), _per_second, None, 0),
         ("Pod network traffic", _rates(_NETWORK), _per_second, None, 0),

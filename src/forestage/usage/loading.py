@@ -68,7 +68,7 @@ class Records:
             Event(int(attempt), str(kind), _number(time), *map(str, rest))
             for attempt, kind, time, *rest in record["events"]
         ]
-        self.name, self.kind = str(record["name"]), str(record["kind"])
+        self.name, self.kind = str(record["name"] or self.name), str(record["kind"] or self.kind)
         self.requested.update(record["requested"])
         self.settings.update(record["settings"])
         self.saved = max(self.saved, _number(record["saved"]))

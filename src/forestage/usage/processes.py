@@ -25,7 +25,8 @@ class Census:
         self._local = local
         self.trainer: set[int] = set()
         self._agent = {os.getpid()}
-        self._others: dict[int, tuple[float, float]] = {}  # pid: first seen, next look
+        self._launchers: set[int] = set()
+        self._looks: dict[int, tuple[float, float]] = {}  # pid: first seen, next look
         self._next_look = 0.0
         self._listed: set[int] = set()
         shares_pids = not local and _PAUSE_PID not in (os.getpid(), os.getppid())
@@ -36,8 +37,8 @@ class Census:
         """The agent with its workers, and in a pod any other sidecar."""
         if self._local:
             return self._agent
-        settled = {pid for pid, (seen, _) in self._others.items() if now - seen > _SETTLING_SECONDS}
-        return self._agent | settled - {self.reaper}
+        settled = {pid for pid, (seen, _) in self._looks.items() if now - seen > _SETTLING_SECONDS}
+        return self._agent | settled - self.trainer - {self.reaper}
 
     def update(self, now: float) -> None:
         pids = list_pids()
@@ -46,34 +47,44 @@ class Census:
         self._listed = pids
         self.trainer &= pids
         self._agent &= pids
-        others = {}
-        for pid in sorted(pids - self.trainer - self._agent):
-            seen, due = self._others.get(pid, (now, now))
-            if now < due:
-                others[pid] = (seen, due)
-            elif (group := self._group_of(pid)) is not None:
-                group.add(pid)
-            else:
-                others[pid] = (seen, now + 2 * (now - seen))
-        self._others = others
-        self._next_look = min((due for _, due in others.values()), default=float("inf"))
+        self._launchers &= pids
+        looks = {}
+        for pid in sorted(pids - self._agent - self._launchers):
+            seen, due = self._looks.get(pid, (now, now))
+            if now >= due:
+                self._sort(pid)
+                due = now + 2 * (now - seen)
+            looks[pid] = (seen, due)
+        self._looks = looks
+        self._next_look = min((due for _, due in looks.values()), default=float("inf"))
 
-    def _group_of(self, pid: int) -> set[int] | None:
+    def _sort(self, pid: int) -> None:
         process = read_process(pid)
         if process is None:
-            return None
+            return
         if process.parent in self._agent:
-            return self._agent
-        descends = process.parent in self.trainer
+            self._agent.add(pid)
+            return
         try:
-            if self._local:
-                named = _POD_UID.search(read_file(f"/proc/{pid}/environ"))
-                belongs = named[1] == self._pod_uid if named else descends
-            else:
-                belongs = descends or bool(_TRAINER_MOUNT.search(read_file(f"/proc/{pid}/mountinfo")))
+            verdict = self._is_marked_as_trainer(pid)
         except OSError:
-            belongs = descends
-        return self.trainer if belongs else None
+            verdict = None
+        if verdict or (verdict is None and process.parent in self.trainer):
+            self.trainer.add(pid)
+        elif verdict is False:
+            self.trainer.discard(pid)
+            # A local mpiexec waits for every replica's ranks, so its counters are no one replica's.
+            while process and process.parent in self.trainer:
+                self.trainer.remove(process.parent)
+                self._launchers.add(process.parent)
+                process = read_process(process.parent)
+
+    def _is_marked_as_trainer(self, pid: int) -> bool | None:
+        """False for another replica's process, and None where nothing says."""
+        if self._local:
+            named = _POD_UID.search(read_file(f"/proc/{pid}/environ"))
+            return named[1] == self._pod_uid if named else None
+        return True if _TRAINER_MOUNT.search(read_file(f"/proc/{pid}/mountinfo")) else None
 
 
 class Ledger:

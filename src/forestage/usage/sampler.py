@@ -13,6 +13,9 @@ from forestage.usage.series import Series
 
 _CPU_SHARE = 0.004
 """Of one core. The pause after each reading is stretched to stay within it."""
+_EARLY_CPU_SHARE = 0.03
+"""While a young trainer is busy. If it ends now, its last moments are a large part of all that it used."""
+_EARLY_SECONDS = 20
 _PREFETCH_STATS = ("files", "bytes", "fetched_files", "fetched_bytes", "requests", "seconds")
 
 
@@ -94,7 +97,7 @@ class Sampler:
         self._writer.wait()
 
     def _sample_until_stopped(self) -> None:
-        spent, debt = time.thread_time(), 0.0
+        spent, debt, used = time.thread_time(), 0.0, None
         while True:
             with self._lock:
                 if self._stopping.is_set():
@@ -102,11 +105,14 @@ class Sampler:
                 self._sample()
                 if time.time() >= self._next_save:
                     self._save()
+                used_before, used = used, self._meter.trainer.get("cpu_seconds") if self._meter else None
+            young = time.time() - self._marks.get("trainer_started", 0) < _EARLY_SECONDS
+            share = _EARLY_CPU_SHARE if young and used != used_before else _CPU_SHARE
             before, spent = spent, time.thread_time()
             # A costly reading is paid off over several pauses, as one long pause could miss a short trainer.
-            debt += (spent - before) / _CPU_SHARE
-            pause = max(self._wanted_pause(), min(debt / 20, 10))
-            debt = max(0.0, debt - pause)
+            debt += spent - before
+            pause = max(self._wanted_pause(), min(debt / share / 20, 10))
+            debt = max(0.0, debt - pause * share)
             if self._meter:
                 self._meter.wait(pause)
             else:
@@ -153,6 +159,7 @@ class Sampler:
                 "gpu_percent_seconds": self._gpu.get("percent_seconds"),
                 "gpu_seconds": self._gpu.get("seconds"),
             },
+            keep=meter.running != was_running,
         )
 
     def _read_gpus_until_stopped(self) -> None:

@@ -17,12 +17,13 @@ class Series:
         self._last_settled = float("-inf")
         self._open = False
 
-    def add(self, seconds: float, readings: Mapping[str, float | None]) -> None:
+    def add(self, seconds: float, readings: Mapping[str, float | None], *, keep: bool = False) -> None:
+        """A reading that comes within `step` of the last point gives way to the next one, unless kept."""
         point = [round(seconds, 2), *(readings.get(name) for name in (*COUNTERS, PEAK))]
         if self._open:
             point = _merge(self.points.pop(), point)
         self.points.append(point)
-        self._open = seconds - self._last_settled < self.step
+        self._open = not keep and seconds - self._last_settled < self.step
         if self._open:
             return
         self._last_settled = seconds

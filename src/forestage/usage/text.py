@@ -33,7 +33,7 @@ def _blocks(summary: Summary) -> Iterator[Block]:
         f"{each['title']}{': ' * bool(each['setting'])}{each['setting']}. {each['why']}"
         for each in summary["advice"]
     ]
-    yield "list", advice or ["Nothing stands out."]
+    yield "list", advice or ["No setting stands out."]
     yield "paragraph", " ".join(wording.data_sentences(summary))
     if notes := list(wording.notes(summary)):
         yield "heading", "Notes"

@@ -143,7 +143,7 @@ def _precedence(reason: str) -> int:
 
 
 def _first_time(attempt: Attempt) -> float:
-    return min(time for owner in (attempt, *attempt.lives) for time in owner.times.values())
+    return min([*attempt.times.values(), *(min(life.times.values()) for life in attempt.lives)])
 
 
 def _settle_reason(life: Life, attempt: Attempt, *, over: bool) -> None:
@@ -154,6 +154,8 @@ def _settle_reason(life: Life, attempt: Attempt, *, over: bool) -> None:
         return
     if succeeded:
         life.reason, life.reason_inferred = "finished", True
+    elif attempt.reason and "flush_started" in life.times and "ended" not in life.times:
+        life.reason, life.reason_inferred = "killed", True  # It was still there when the job was deleted.
     elif life.times.keys() & {"ended", "trainer_ended", "flush_started", "agent_stopped"}:
         life.reason = "unknown"  # An agent sees that its trainer has gone, but not why.
     elif over or "gone" in life.times:

@@ -99,7 +99,7 @@ def figures(summary: Summary) -> Iterator[Figure]:
     yield Figure(
         "Wall time",
         format_duration(totals["wall_seconds"]),
-        "" if training is None else f"pods trained for {percent(training)} of their time",
+        "" if training is None else f"{percent(training)} spent training",
     )
     waiting = "" if data["wait_share"] is None else f"{percent(data['wait_share'])} of the time held"
     if totals["gpu_hours"]:
@@ -115,7 +115,7 @@ def figures(summary: Summary) -> Iterator[Figure]:
         longest = known_max(pod["data_wait_seconds"] for _, pod in pods_of(summary))
         yield Figure("Waiting for data", show(longest, format_duration), waiting)
     if data["bytes"]:
-        detail = f"{format_size(data['bytes_saved'])} of {format_size(data['bytes'])} not downloaded"
+        detail = f"{format_size(data['bytes_saved'])} of {format_size(data['bytes'])}"
         yield Figure("Cache hit rate", percent(data["cache_hit_rate"]), detail)
     if cost["gpus"]:
         wasted = show(cost["gpus_waiting_for_data"], _dollars)
