@@ -134,7 +134,7 @@ def _open_paths(cache: Cache) -> set[str]:
     import psutil
 
     inside = f"{cache.root.resolve()}/"
-    paths = set()
+    paths: set[str] = set()
     for process in psutil.process_iter(["open_files", "cwd"]):
         paths.update(file.path for file in process.info["open_files"] or ())
         paths.add(f"{process.info['cwd']}/")

@@ -20,6 +20,9 @@ _TICK_SECONDS = 0.25
 # A request that moves no byte for this long is started again. Writes may rightly keep GCS busy for longer.
 STALL_SECONDS = {"GET": 8.0, "POST": 30.0, "DELETE": 30.0}
 _KEPT_CONNECTIONS = 320
+# libcurl looks at every stream of a connection whenever one has news.
+_STREAMS_PER_CONNECTION = 16
+_HAS_HTTP2 = bool(pycurl.version_info()[4] & pycurl.VERSION_HTTP2)
 _POLL_EVENTS = {
     pycurl.POLL_IN: select.POLLIN,
     pycurl.POLL_OUT: select.POLLOUT,
@@ -46,6 +49,7 @@ class Engine:
         self._link = Link(self.endpoint.url, self.endpoint.retry_seconds)
         self._token = ANONYMOUS._replace(renew_at=0)
         self._pacer = Pacer()
+        self._may_multiplex = _HAS_HTTP2 and self.endpoint.url.startswith("https:")
         self._idle: list[Handle] = []
         self._active: dict[pycurl.Curl, Handle] = {}
         self._queued: deque[tuple[_Task, Request]] = deque()
@@ -65,6 +69,7 @@ class Engine:
         self._multi = pycurl.CurlMulti()
         self._multi.setopt(pycurl.M_SOCKETFUNCTION, on_socket)
         self._multi.setopt(pycurl.M_MAXCONNECTS, _KEPT_CONNECTIONS)
+        self._multi.setopt(pycurl.M_MAX_CONCURRENT_STREAMS, _STREAMS_PER_CONNECTION)
 
     @property
     def is_idle(self) -> bool:
@@ -147,7 +152,7 @@ class Engine:
                 return wait
             handle = self._idle.pop() if self._idle else Handle(self.endpoint)
             handle.task, request = self._queued.popleft()
-            handle.prepare(request, self._token)
+            handle.prepare(request, self._token, self._may_multiplex)
             self._active[handle.curl] = handle
             self._multi.add_handle(handle.curl)
             self.requests += 1
@@ -163,6 +168,8 @@ class Engine:
         response = handle.finish(self._link, failure)
         request.tries += 1
         if response.status:
+            if handle.multiplexed and not self._link.has_answered and not handle.spoke_http2():
+                self._may_multiplex = False
             self._link.has_answered = True
             self._pacer.answered(response.status == 429, now)
             if response.status < 300:
@@ -182,4 +189,6 @@ class Engine:
             handle.moved = moved
             limit = STALL_SECONDS[handle.request.method] * min(1 + handle.request.tries, 4)
             if handle.quiet_ticks * _TICK_SECONDS > limit:
+                # A dead HTTP/2 connection stays open, and would swallow every request that follows.
+                self._may_multiplex = False
                 self._finish(handle.curl, (pycurl.E_OPERATION_TIMEDOUT, f"silent for {limit:.0f} s"), now)

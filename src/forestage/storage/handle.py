@@ -12,6 +12,7 @@ from forestage.storage.messages import Link, Request, Response, Stream
 _CONNECT_SECONDS = 20
 _RECEIVE_BUFFER = 512 * 1024
 _SEND_BUFFER = 256 * 1024
+_LARGEST_MULTIPLEXED = 256 * 1024
 _NO_HEADERS: dict[str, str] = {}
 
 
@@ -21,6 +22,7 @@ class Handle:
         self._pieces: list[bytes] = []
         self._headers = _NO_HEADERS
         self._sent_headers: tuple[str, ...] | None = None
+        self.multiplexed: bool | None = None
         self._succeeding = False
         self._is_plain = True
         self.token = ANONYMOUS
@@ -35,9 +37,8 @@ class Handle:
 
     def _configure(self) -> None:
         curl, endpoint = self.curl, self._endpoint
-        self._sent_headers = None
+        self._sent_headers = self.multiplexed = None
         curl.setopt(pycurl.NOSIGNAL, 1)
-        curl.setopt(pycurl.HTTP_VERSION, pycurl.CURL_HTTP_VERSION_1_1)
         curl.setopt(pycurl.CONNECTTIMEOUT, _CONNECT_SECONDS)
         curl.setopt(pycurl.BUFFERSIZE, _RECEIVE_BUFFER)
         curl.setopt(pycurl.PATH_AS_IS, 1)
@@ -50,7 +51,7 @@ class Handle:
         else:
             curl.unsetopt(pycurl.CAPATH)
 
-    def prepare(self, request: Request, token: Token) -> None:
+    def prepare(self, request: Request, token: Token, may_multiplex: bool) -> None:
         self.request = request
         self.moved = self.quiet_ticks = 0
         if isinstance(request.body, Stream):
@@ -58,6 +59,14 @@ class Handle:
             self.curl.reset()
             self._configure()
         self.curl.setopt(pycurl.URL, self._endpoint.url + request.path)
+        # Small requests cost less CPU on shared HTTP/2 connections. A large one can fill a connection alone.
+        body = request.body or b""
+        is_small = not request.sink and isinstance(body, bytes) and len(body) <= _LARGEST_MULTIPLEXED
+        if (multiplexed := may_multiplex and is_small) != self.multiplexed:
+            self.multiplexed = multiplexed
+            version = pycurl.CURL_HTTP_VERSION_2TLS if multiplexed else pycurl.CURL_HTTP_VERSION_1_1
+            self.curl.setopt(pycurl.HTTP_VERSION, version)
+            self.curl.setopt(pycurl.PIPEWAIT, multiplexed)
         if request.headers != self._sent_headers or token is not self.token:
             self._set_headers(request.headers, token)
         if request.sink or request.wants_headers:
@@ -67,7 +76,7 @@ class Handle:
             if request.sink:
                 self.curl.setopt(pycurl.WRITEFUNCTION, self._pour_into(request.sink))
         if request.method == "POST":
-            self._set_body(request.body or b"")
+            self._set_body(body)
         elif request.method != "GET":
             self.curl.setopt(pycurl.CUSTOMREQUEST, request.method)
 
@@ -89,6 +98,9 @@ class Handle:
         elif self.request.method != "GET":
             curl.unsetopt(pycurl.CUSTOMREQUEST)
         return response
+
+    def spoke_http2(self) -> bool:
+        return bool(self.curl.getinfo(pycurl.INFO_HTTP_VERSION) == pycurl.CURL_HTTP_VERSION_2_0)
 
     def bytes_moved(self) -> int:
         return int(self.curl.getinfo(pycurl.SIZE_DOWNLOAD_T) + self.curl.getinfo(pycurl.SIZE_UPLOAD_T))

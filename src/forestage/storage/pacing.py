@@ -7,7 +7,8 @@ _ROUND_ANSWERS = 20
 # A few 429s are noise, which each request's own backoff absorbs.
 _THROTTLED_SHARE = 0.2
 _SLOWEST_RATE = 40.0
-_GROWTH = 1.07
+_GROWTH = 1.4
+_CAUTIOUS_GROWTH = 1.05
 _BURST_SECONDS = 0.02
 
 
@@ -34,7 +35,9 @@ class Pacer:
         if seconds < _ROUND_SECONDS or self._answers < _ROUND_ANSWERS:
             return
         if self._throttled > self._answers * _THROTTLED_SHARE:
-            self.rate = max((self._answers - self._throttled) / seconds, _SLOWEST_RATE)
+            # At most halved: in a burst, whoever came second is refused far more than its fair share.
+            granted = max(self._answers - self._throttled, self._answers / 2) / seconds
+            self.rate = max(granted, _SLOWEST_RATE)
         else:
-            self.rate *= _GROWTH if self._throttled else _GROWTH**3
+            self.rate *= _CAUTIOUS_GROWTH if self._throttled else _GROWTH
         self._answers = self._throttled = 0

@@ -45,7 +45,7 @@ def scan(
     if not os.path.isdir(root):
         raise ForestageError(f"{os.fspath(folder)} is not a folder.")
     tree = Tree()
-    pending = [("", root, (root,))]
+    pending: list[tuple[str, str, tuple[str, ...]]] = [("", root, (root,))]
     while pending:
         prefix, real_folder, ancestors = pending.pop()
         try:
