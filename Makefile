@@ -23,8 +23,11 @@ test-cluster: $(VENV)/.installed-dev
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy -p forestage
-	$(BIN)/lint-imports
+	@# These two cannot follow setuptools' mapping of the top-level folders into the package.
+	@rm -rf build/whole && mkdir -p build/whole && cp -r src/forestage build/whole
+	@cp -r components pipelines jsonnet build/whole/forestage
+	$(BIN)/mypy build/whole/forestage
+	PYTHONPATH=build/whole $(BIN)/lint-imports --no-cache --no-logo
 
 bench: $(VENV)/.installed-dev
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -1,4 +1,4 @@
-"""Kubeflow Pipelines components. Name forestage's image with `use_image` or FORESTAGE_IMAGE before using one."""
+"""Kubeflow Pipelines components. First name forestage's image, with `use_image` or FORESTAGE_IMAGE."""
 
 from forestage.components.base import use_image
 from forestage.components.data import prefetch, stage_out

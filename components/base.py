@@ -1,4 +1,4 @@
-"""What sets forestage's components apart from plain ones: a late-bound image, run identity and safe settings."""
+"""What forestage's components add to plain ones: a late-bound image, run identity and safe settings."""
 
 import os
 from collections.abc import Callable
@@ -18,11 +18,11 @@ _IDENTITY = {
     "task_id": dsl.PIPELINE_TASK_ID_PLACEHOLDER,
 }
 _DESCRIPTIONS = {
-    "run_id": "kfp.dsl.PIPELINE_JOB_ID_PLACEHOLDER. It keeps runs apart, and keeps this step out of KFP's cache.",
+    "run_id": "kfp.dsl.PIPELINE_JOB_ID_PLACEHOLDER. It keeps runs apart, and this step out of KFP's cache.",
     "task_name": "kfp.dsl.PIPELINE_TASK_NAME_PLACEHOLDER.",
     "task_id": "kfp.dsl.PIPELINE_TASK_ID_PLACEHOLDER. With it, a retried step finds the job that it started.",
-    "dataset": "The `dataset` output of prefetch. A gs:// folder works too, and is pinned when this step starts.",
-    "max_restarts": "How often to start again from the last sync after a preemption, an eviction or a lost node.",
+    "dataset": "The `dataset` output of prefetch, or a gs:// folder, which is pinned when this step starts.",
+    "max_restarts": "How often to resume from the last sync after a preemption, an eviction or a lost node.",
     "start_timeout": "How long pods may wait for a node or an image. Queueing and prefetching do not count.",
     "options": "Any other job parameter, as YAML or JSON: {spot: true, shm: 8Gi, deadline: 12h}.",
     "templates": "Your own prototypes/, clouds/ and lib/ files, as text by path. In Python, their folder.",
@@ -42,7 +42,7 @@ def _named_image() -> str:
     image = (_image or os.environ.get("FORESTAGE_IMAGE", "")).strip()
     if not image:
         raise ForestageError(
-            "forestage's image is not named. Build it from the Dockerfile and push it, then pass --image, set "
+            "forestage's image is not named. Build and push it from the Dockerfile, then pass --image, set "
             "FORESTAGE_IMAGE or call forestage.components.use_image(). For kfp.local any name will do."
         )
     if len(image.split()) > 1:
@@ -63,13 +63,15 @@ class Component(python_component.PythonComponent):  # type: ignore[misc]
         self.__doc__ = function.__doc__
         self.prototype = prototype
         self._checked = checked
+        self._command = plain.component_spec.implementation.container.command
         for name, spec in self.component_spec.inputs.items():
             spec.description = spec.description or describe(name, prototype)
 
     def _bind_image(self) -> None:
         container = self.component_spec.implementation.container
         container.image = _named_image()
-        container.env = {"FORESTAGE_IMAGE": container.image}
+        # Not in `env`: kfp cannot use a component file that sets one.
+        container.command = ["env", f"FORESTAGE_IMAGE={container.image}", *self._command]
 
     @property
     def pipeline_spec(self) -> Any:
@@ -86,7 +88,7 @@ class Component(python_component.PythonComponent):  # type: ignore[misc]
         if pipeline_context.Pipeline.get_default_pipeline():
             # KFP's cache cannot see a bucket change.
             task.set_caching_options(False)
-            # For a lost step pod. `policy` would say so, but released KFP servers refuse pipelines that have it.
+            # For a lost step pod. `policy` would say so, but released KFP servers refuse that field.
             task.set_retry(2, backoff_duration="1s")
             if "max_restarts" in self.component_spec.inputs:
                 annotation = "metadata.annotations['workflows.argoproj.io/node-name']"
@@ -95,5 +97,5 @@ class Component(python_component.PythonComponent):  # type: ignore[misc]
 
 
 def component(prototype: str = "", *, checked: bool = False) -> Callable[[Callable[..., Any]], Component]:
-    """`prototype` describes the job parameters among the inputs. If `checked`, it is rendered at compile time."""
+    """`prototype` describes the job parameters among the inputs. `checked` renders it at compile time."""
     return lambda function: Component(function, prototype, checked)

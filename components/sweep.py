@@ -47,7 +47,7 @@ def run_trial(
     task_name: str = "",
     task_id: str = "",
 ) -> None:
-    """Trains and publishes one trial. If its job fails, the step still succeeds, and pick_best shows the cause.
+    """Trains and publishes one trial. If its job fails the step still succeeds: pick_best shows why.
 
     Args:
         trial: One item of list_trials' output. Its values are added to the command as --name=value.

@@ -97,7 +97,7 @@ class LocalRun:
                 if LINE_MARK in text:
                     log.info(text.partition(LINE_MARK)[2])
                 elif ERROR_MARK in text:
-                    # Only the first step to fail tells the cause: the exit handler may trip over the same one.
+                    # Only the first step to fail tells the cause: the exit handler may meet it too.
                     if not failed:
                         self._errors.append(text.partition(ERROR_MARK)[2])
                 elif text.strip():

@@ -11,6 +11,7 @@ from typing import Any
 import yaml
 from kfp import components, dsl, local
 from kfp.local import subprocess_task_handler
+from kfp.local.orchestrator import task_spec_utils
 
 from forestage.components import use_image
 from forestage.pipelines.ready import build, check_arguments, to_yaml
@@ -33,12 +34,28 @@ def _adapt(node: Any, run_id: str) -> None:
             _adapt(child, run_id)
 
 
+def _mend_kfp() -> None:
+    """Two places where kfp.local 2.18 changes a step's inputs, which the real backend leaves alone."""
+    # It replaces "python3" wherever that stands, the user's command included.
+    subprocess_task_handler.replace_python_executable = lambda command, _: command
+    make_iteration = task_spec_utils.create_parameter_loop_iteration_task_spec
+
+    # Inside a loop, it replaces every earlier step's output with the loop's item.
+    def keeping_outputs(loop: Any, item: Any, name: str) -> Any:
+        iteration = make_iteration(loop, item, name)
+        for key, parameter in loop.inputs.parameters.items():
+            if parameter.HasField("task_output_parameter"):
+                iteration.inputs.parameters[key].CopyFrom(parameter)
+        return iteration
+
+    task_spec_utils.create_parameter_loop_iteration_task_spec = keeping_outputs
+
+
 def main() -> None:
     order = json.loads(sys.stdin.readline())
     threading.Thread(target=_end_with_parent, daemon=True).start()
     warnings.simplefilter("ignore")
-    # kfp would replace "python3" wherever it stands in a step's inputs, the user's command included.
-    subprocess_task_handler.replace_python_executable = lambda command, _: command
+    _mend_kfp()
     with running_step():
         use_image("unused-locally")
         pipeline = build(order["pipeline"], templates=order["templates"], parallelism=order["parallelism"])

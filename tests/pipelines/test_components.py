@@ -62,9 +62,9 @@ def test_exported_components_load_and_compose(tmp_path):
     subprocess.run(["forestage", "export", tmp_path, "--image", "other:2"], check=True, capture_output=True)
     loaded = {path.stem: load_component_from_file(str(path)) for path in tmp_path.glob("*.yaml")}
     assert loaded.keys() == ALL.keys()
-    for name, component in loaded.items():
-        inputs = component.component_spec.inputs
-        assert [key for key, spec in inputs.items() if not spec.description and key != "status"] == [], name
+    for path in tmp_path.glob("*.yaml"):
+        inputs = yaml.load(path.read_text(), yaml.CSafeLoader)["root"]["inputDefinitions"]["parameters"]
+        assert [key for key, spec in inputs.items() if not spec.get("description") and key != "status"] == []
 
     @dsl.pipeline
     def mine():
@@ -74,7 +74,7 @@ def test_exported_components_load_and_compose(tmp_path):
         loaded["stage_out"](job=job.outputs["job"])
 
     executors = next(yaml.safe_load_all(to_yaml(mine)))["deploymentSpec"]["executors"]
-    assert executors["exec-tf-job"]["container"]["env"] == [{"name": "FORESTAGE_IMAGE", "value": "other:2"}]
+    assert executors["exec-tf-job"]["container"]["command"][:2] == ["env", "FORESTAGE_IMAGE=other:2"]
 
 
 def test_no_image_is_invented(monkeypatch):

@@ -84,7 +84,7 @@ def test_two_tensorflow_workers_train_a_real_model(gcs):
     assert digits.accuracy(gcs.get("b", f"{job.name}/model.npz")) > 0.9
     report = json.loads(forestage(["forestage", "report", str(job), "--json"]).stdout)
     assert report["totals"]["cpu_seconds"] > 1
-    assert len(report["attempts"]) == 2
+    assert len(report["attempts"]) == 1
 
 
 def test_a_failing_trainer_fails_the_run_with_its_last_lines(gcs, processes):
@@ -155,7 +155,8 @@ from forestage.components import prefetch, pytorch_job, stage_out, plan
 def evaluate(dataset: str, model: dsl.Input[dsl.Model]) -> str:
     from pathlib import Path
     from forestage import fetch
-    return f"{(fetch(dataset) / 'x').read_text()}, {Path(model.path, 'm').read_text()}, {model.metadata['files']}"
+    data, weights = (fetch(dataset) / "x").read_text(), Path(model.path, "m").read_text()
+    return f"{data}, {weights}, {model.metadata['files']:.0f}"
 
 @dsl.pipeline
 def mine() -> str:
@@ -170,6 +171,4 @@ print(mine().output)
 """
     )
     done = forestage([sys.executable, "mine.py"], cwd=tmp_path)
-    assert done.stdout.splitlines()[-1].strip() in ("the data, 00, 1", "the data, 00, 1.0"), (
-        done.stdout + done.stderr
-    )
+    assert done.stdout.splitlines()[-1].strip() == "the data, 00, 1", done.stdout + done.stderr

@@ -20,7 +20,7 @@ def _server_options(command: Callable[..., None]) -> Callable[..., None]:
         "--host",
         metavar="URL",
         envvar="KF_PIPELINES_ENDPOINT",
-        help=f"The Kubeflow Pipelines API. Default: $KF_PIPELINES_ENDPOINT. A token is read from ${_TOKEN_VARIABLE}.",
+        help=f"The KFP API. Default: $KF_PIPELINES_ENDPOINT. A token is read from ${_TOKEN_VARIABLE}.",
     )
     namespace = click.option("-n", "--namespace", default="", help="The Kubeflow profile.")
     return host(namespace(image_option(templates_option(parallelism_option(command)))))
@@ -105,11 +105,11 @@ def run_command(
         )
     given |= {"image": train_image, "inputs": _pairs("--input", inputs)}
     given = {name: value for name, value in given.items() if value}
-    further = _pairs("-p", params)
+    further: dict[str, Any] = _pairs("-p", params)
     if twice := sorted(given.keys() & further.keys()):
         raise click.UsageError(f"{twice[0]} is given twice: with its own option, and with -p.")
     client = _client(host, image, local, namespace=namespace, experiment=experiment, templates=templates)
-    run = client.run(pipeline, **given, **further)
+    run = client.run(pipeline, **(given | further))
     if no_wait:
         click.echo(run.link)
         return

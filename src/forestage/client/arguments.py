@@ -85,8 +85,8 @@ def pipeline_arguments(given: Mapping[str, Any]) -> dict[str, Any]:
             arguments[name] = str(_source(value))
     if (size := len(json.dumps(arguments).encode())) > _MAX_BYTES:
         raise ForestageError(
-            f"The run's inputs take {size:,} bytes, and KFP takes {_MAX_BYTES:,}. Put long settings into a file "
-            "and ship it with `code`."
+            f"The run's inputs take {size:,} bytes, and KFP takes {_MAX_BYTES:,}. Put long settings into "
+            "a file and ship it with `code`."
         )
     return arguments
 

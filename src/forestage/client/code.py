@@ -28,7 +28,8 @@ _SECRET_NAMES = GitIgnoreSpec.from_lines(
     """.split()  # noqa: SIM905
 )
 _KEY_CONTENT = re.compile(
-    rb'-----BEGIN [A-Z ]*PRIVATE KEY( BLOCK)?-----(\s|\\n)+\w{4}|"refresh_token"\s*:\s*"1//|client-key-data:\s*\w{16}'
+    rb"-----BEGIN [A-Z ]*PRIVATE KEY( BLOCK)?-----(\s|\\n)+\w{4}"
+    rb'|"refresh_token"\s*:\s*"1//|client-key-data:\s*\w{16}'
 )
 _MAX_KEY_BYTES = 64 * 1024
 

@@ -180,7 +180,9 @@ class _Supervisor:
             if job:
                 job.delete()
             reason = "succeeded" if record.state == "flushed" else verdict.outcome
-            self._events.add(record.attempt, "ended", time.time(), reason=reason)
+            self._events.add(
+                record.attempt, "ended", time.time(), reason=reason, message=verdict.cause.partition("\n")[0]
+            )
             self._events.save()
         if verdict.outcome == "trained" or record.state == "trained":
             return verdict

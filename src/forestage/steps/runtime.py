@@ -33,7 +33,7 @@ def on_cluster() -> bool:
 
 
 def is_automatic_retry() -> bool:
-    """Argo numbers a step's tries, as in `executor(1)`. When a person retries the run, it starts from 0 again."""
+    """Argo numbers a step's tries, as in `executor(1)`. A person's retry of the run starts from 0 again."""
     return bool(re.search(r"\([1-9]\d*\)$", os.environ.get(ARGO_NODE_NAME, "")))
 
 
@@ -73,6 +73,6 @@ def refuse_placeholders(inputs: Mapping[str, Any]) -> None:
     for name, value in inputs.items():
         if "{{$." in str(value):
             raise ForestageError(
-                f"`{name}` still holds a KFP placeholder: {value}. KFP 2.5 or later fills one in only where it "
-                "is an input's whole value, not inside a longer text, a list or a dict."
+                f"`{name}` still holds a KFP placeholder: {value}. KFP 2.5 or later fills one in only "
+                "where it is an input's whole value, not inside a longer text, a list or a dict."
             )

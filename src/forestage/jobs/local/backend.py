@@ -71,7 +71,6 @@ class LocalJob:
         by_replica = {pod.view.replica: pod for pod in self._pods}
         self._chief = by_replica.get("launcher-0") or by_replica[replicas_of(job)[0]]
         self._watchdog = start_watchdog(mark, max(pod.grace for pod in self._pods))
-        self._deleting: threading.Thread | None = None
         for pod in self._pods:
             pod.start(self._workers_are_ready if pod.role == "launcher" else None)
 
@@ -105,12 +104,8 @@ class LocalJob:
         return next(local for local in self._pods if local.view.uid == pod.uid).last_lines(agent=agent)
 
     def delete(self) -> None:
-        # Not a daemon: the step's process stays until the agents have flushed.
-        if self._deleting is None:
-            self._deleting = threading.Thread(target=self._tear_down)
-            self._deleting.start()
-
-    def _tear_down(self) -> None:
+        if self._watchdog.returncode is not None:
+            return
         # MPI ranks belong to the launcher, and must end before their workers' agents flush.
         launchers = [pod for pod in self._pods if pod.role == "launcher"]
         for group in (launchers, self._pods):

@@ -67,7 +67,7 @@ def resolve(container: Mapping[str, Any], fields: Mapping[str, str], volume: Pat
 
 
 def base_environment() -> dict[str, str]:
-    """This environment stands in for the image, so its `python` and the `mpiexec` that matches it come first."""
+    """This environment stands in for the image, so its `python` and its matching `mpiexec` come first."""
     env = {name: value for name, value in os.environ.items() if name != "_KFP_RUNTIME"}
     env["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
     env.setdefault("PYTHONUNBUFFERED", "1")

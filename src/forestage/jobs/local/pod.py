@@ -1,5 +1,6 @@
 """One pod as processes: the agent, and then the trainer once the agent's startup probe would pass."""
 
+import os
 import subprocess
 import sys
 import threading
@@ -141,6 +142,8 @@ class LocalPod:
         program = self._agent_program
         assert program
         program.env["FORESTAGE_LOCAL"] = "1"
+        # What cannot be saved stays on this machine's disk, so there is no pod to hold on to for long.
+        program.env.setdefault("FORESTAGE_FLUSH_PATIENCE", os.environ.get("FORESTAGE_FLUSH_PATIENCE", "1m"))
         argv = [sys.executable, "-P", "-m", *program.command, *program.args]
         self._agent = _Process(argv, program, f"{self._mark}/agent/{self.view.uid}", self.view.replica)
         return self._agent
