@@ -1,12 +1,16 @@
 // The agent's container, and the volume that it shares with the trainer.
 local k = import 'helpers.libsonnet';
 
-local podFolder = '"$FORESTAGE_NODE/pods/$FORESTAGE_POD_UID"';
+local podFile(name) = '"$FORESTAGE_NODE/pods/$FORESTAGE_POD_UID/' + name + '"';
 local podUid = k.fieldEnv('FORESTAGE_POD_UID', 'metadata.uid');
 
 local uri(name, text) =
   if !k.has(text) || std.startsWith(text, 'gs://') && std.length(text) > 5 then text
   else error name + ' must be a gs:// address, such as gs://bucket/folder, not ' + text + '.';
+
+// Not std.rstripChars, which takes the C++ evaluator milliseconds.
+local under(folder, name) =
+  if std.endsWith(folder, '/') then under(std.substr(folder, 0, std.length(folder) - 1), name) else folder + '/' + name;
 
 local secretKey(c) = (std.splitLimit(c.gcs_secret, '/', 1) + ['key.json'])[1];
 
@@ -22,12 +26,12 @@ local secretKey(c) = (std.splitLimit(c.gcs_secret, '/', 1) + ['key.json'])[1];
     + k.field('data', uri('data', c.data)),
 
   // A shared cache is a folder per namespace, so that one team cannot read another's data.
-  cacheFolder(c, fallback):: std.rstripChars(k.or(c.cache_path, fallback), '/') + '/' + k.or(c.namespace, 'default'),
+  cacheFolder(c, fallback):: under(k.or(c.cache_path, fallback), k.or(c.namespace, 'default')),
 
   // FORESTAGE_AGENT, version 1. `more` is what only a training job has.
   settings(c, more={}):: {
     version: 1,
-    run: if k.has(c.results) then std.rstripChars(uri('results', c.results), '/') + '/' + k.or(c.run, c.name) else '',
+    run: if k.has(c.results) then under(uri('results', c.results), k.or(c.run, c.name)) else '',
     attempt: 1,
     replicas: [],
     inputs: $.inputs(c),
@@ -101,13 +105,13 @@ local secretKey(c) = (std.splitLimit(c.gcs_secret, '/', 1) + ['key.json'])[1];
     restartPolicy: 'Always',
     // Holds the trainer back for as long as the prefetch takes, up to a week.
     startupProbe: {
-      exec: { command: ['sh', '-c', 'test -e "$FORESTAGE_NODE/pods/$FORESTAGE_POD_UID/ready"'] },
+      exec: { command: ['sh', '-c', 'test -e ' + podFile('ready')] },
       periodSeconds: 1,
       timeoutSeconds: 10,
       failureThreshold: 604800,
     },
     // A sidecar gets its SIGTERM only after the trainer has gone. This hook runs at once, which lets the agent
     // end a trainer that would otherwise keep its GPUs for the whole grace period.
-    lifecycle: { preStop: { exec: { command: ['sh', '-c', 'touch ' + podFolder + '/stopping || true'] } } },
+    lifecycle: { preStop: { exec: { command: ['sh', '-c', 'touch ' + podFile('stopping') + ' || true'] } } },
   },
 }

@@ -6,7 +6,7 @@ local amount(text, units) =
   local ends = [unit for unit in std.objectFields(units) if std.endsWith(text, unit)];
   local number = if isEmpty(ends) then text else std.substr(text, 0, count - std.length(ends[0]));
   if count == 0 then 0
-  else if isEmpty(number) || !isEmpty(std.lstripChars(number, '0123456789.')) then
+  else if isEmpty(number) || number[std.length(number) - 1] > '9' then
     error text + ' is not a number followed by one of ' + std.join(', ', std.objectFields(units)) + '.'
   else std.parseJson(number) * if isEmpty(ends) then 1 else units[ends[0]];
 
