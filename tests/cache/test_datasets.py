@@ -238,3 +238,12 @@ def test_shards_cover_the_dataset(gcs, tmp_path):
     assert len({shard.digest for shard in shards}) == 1
     with pytest.raises(ForestageError, match="too few"):
         prefetch(SOURCE, tmp_path, shard=(0, 22))
+
+
+def test_what_gcs_inflates_on_the_way_is_refused_until_it_can_be_verified(gcs, fetch):
+    metadata = {"content_encoding": "gzip", "content_type": "application/gzip"}
+    gcs.put("b", "train/x", gzip.compress(b"text"), **metadata)
+    with pytest.raises(ForestageError, match="no-transform"):
+        fetch()
+    gcs.put("b", "train/x", gzip.compress(b"text"), cache_control="no-transform", **metadata)
+    assert read_tree(fetch()) == {"x": b"text"}

@@ -46,6 +46,7 @@ def test_only_what_changed_is_sent_and_nothing_is_deleted(gcs, tmp_path, small_p
     gcs.requests.clear()
     assert stage_out(tmp_path, OUT).uploaded_files == 0
     assert not gcs.calls("upload")
+    assert b'"parts"' in gcs.get("b", "out/.forestage/stage-out.json")
 
     times = (tmp_path / "streamed").stat()
     write_tree(tmp_path, SIZES | {"streamed": content(3000, seed=1)})

@@ -5,6 +5,7 @@ import os
 import re
 import zlib
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -21,6 +22,7 @@ BINARY = "application/octet-stream"
 AS_STORED = ("Accept-Encoding: gzip",)
 MOST_COMPOSED = 32
 
+_GARBLED_TRIES = 4
 _JSON = ("Content-Type: application/json",)
 _BOUNDARY = os.urandom(16).hex()
 _MULTIPART = (f"Content-Type: multipart/related; boundary={_BOUNDARY}",)
@@ -45,13 +47,18 @@ def changed_error(uri: Uri, generation: int) -> ObjectChanged:
 
 
 def _call_for_json(request: Request, action: str, uri: Uri) -> Operation[Any]:
-    retry = Retry(action, uri)
-    while True:
+    for _ in range(_GARBLED_TRIES):
         response = yield from call(request, action, uri)
-        try:
+        with suppress(ValueError):
             return json.loads(response.body)
-        except ValueError:
-            yield retry.after_mismatch()
+    raise _not_gcs(action, uri, response)
+
+
+def _not_gcs(action: str, uri: Uri, response: Response) -> ForestageError:
+    return ForestageError(
+        f"cannot {action} {uri}: {response.link.url} does not answer as GCS does. "
+        "Check STORAGE_EMULATOR_HOST and any proxy."
+    )
 
 
 def list_page(folder: Uri, fields: str = FIELDS, **query: str) -> Operation[tuple[list[ObjectInfo], str]]:
@@ -162,7 +169,10 @@ def insert(
             path + condition, "POST", _MULTIPART, body_between(head, _MULTIPART_END)
         )
         if response.status == 200:
-            info = parse_object(json.loads(response.body))
+            try:
+                info = parse_object(json.loads(response.body))
+            except (ValueError, LookupError, TypeError):
+                raise _not_gcs("write", uri, response) from None
             if info.crc32c == crc:
                 return info
             if_generation = None if if_generation is None else info.generation

@@ -129,7 +129,7 @@ class Manifest:
             )
             if manifest.digest != header["digest"]:
                 raise ValueError("its content does not match its digest")
-        except (ValueError, LookupError, TypeError, zlib.error) as error:
+        except (ValueError, LookupError, TypeError, AttributeError, zlib.error, ForestageError) as error:
             raise ForestageError(
                 f"the manifest {where} is damaged ({error}). It is a binary file: copy it as it is, "
                 "or take a new snapshot."

@@ -7,8 +7,10 @@ _ROUND_ANSWERS = 20
 # A few 429s are noise, which each request's own backoff absorbs.
 _THROTTLED_SHARE = 0.2
 _SLOWEST_RATE = 40.0
-_GROWTH = 1.4
-_CAUTIOUS_GROWTH = 1.05
+_FIRST_CUT = 20
+_LATER_CUT = 3
+_GROWTH = 1.3
+_GAIN = 6
 _BURST_SECONDS = 0.02
 
 
@@ -34,10 +36,13 @@ class Pacer:
         seconds = now - self._round_started
         if seconds < _ROUND_SECONDS or self._answers < _ROUND_ANSWERS:
             return
-        if self._throttled > self._answers * _THROTTLED_SHARE:
-            # At most halved: in a burst, whoever came second is refused far more than its fair share.
-            granted = max(self._answers - self._throttled, self._answers / 2) / seconds
-            self.rate = max(granted, _SLOWEST_RATE)
+        share = self._throttled / self._answers
+        if share > _THROTTLED_SHARE:
+            # Whoever comes second in a burst is refused far more than its share, so one cut has a limit.
+            least = 1 / (_FIRST_CUT if self.rate == math.inf else _LATER_CUT)
+            self.rate = max(max(1 - share, least) * self._answers / seconds, _SLOWEST_RATE)
         else:
-            self.rate *= _CAUTIOUS_GROWTH if self._throttled else _GROWTH
+            self.rate *= 1 if self._throttled else _GROWTH
+        # Cuts are in proportion and this gain is not, which favours the slowest clients of a bucket.
+        self.rate += _GAIN
         self._answers = self._throttled = 0

@@ -3,9 +3,9 @@
 import mimetypes
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 from forestage.errors import ForestageError
@@ -24,6 +24,8 @@ from forestage.storage.uri import OWN_FOLDER, Uri, why_unstorable
 FORMAT = Format("stage-out", 1)
 
 _RECORD = f"{OWN_FOLDER}/stage-out.json"
+# Smaller files are quickly read and compared, and a million of them would swell the record.
+_SMALLEST_RECORDED = 64 * 1024
 _PASSES = 3
 _SECONDS_BETWEEN_PASSES = 0.5
 _PATHS_SHOWN = 10
@@ -81,14 +83,12 @@ class _Pass:
             # The record only saves reading files, so one that cannot be opened is simply replaced.
             with suppress(ForestageError):
                 self._record = FORMAT.load(data, destination / _RECORD)
-        uploads = [(file, upload) for file in self._tree.files if (upload := self._plan(file))]
-        self._progress.expect(len(uploads), sum(file.size for file, _ in uploads))
+        files = [file for file in self._tree.files if not self._is_recorded(file)]
+        self._progress.expect(len(files), sum(file.size for file in files))
+        pool.expect(0, sum(file.size for file in files))
         # A large file that starts last would finish alone.
-        uploads.sort(key=lambda pair: pair[0].size >> 20, reverse=True)
-        for_each = (
-            self._uploader.jobs(upload, partial(self._done, file, upload)) for file, upload in uploads
-        )
-        pool.submit(job for jobs in for_each for job in jobs)
+        files.sort(key=lambda file: file.size >> 20, reverse=True)
+        pool.submit(job for file in files for job in self._jobs(file))
         pool.submit(self._housekeeping())
         pool.run()
         record = {"files": self._stored, "skipped": self._tree.skipped}
@@ -99,25 +99,28 @@ class _Pass:
         skip = len(self._destination.prefix)
         self._present.update((info.name[skip:], info) for info in page)
 
-    def _plan(self, file: LocalFile) -> Upload | None:
+    def _is_recorded(self, file: LocalFile) -> bool:
         present = self._present.get(file.path)
         if present and self._record.get("files", {}).get(file.path) == _signature(file, present):
             self._stored[file.path] = _signature(file, present)
-            return None
+        return file.path in self._stored
+
+    def _jobs(self, file: LocalFile) -> Iterable[Job]:
         target = Uri(self._destination.bucket, self._destination.prefix + file.path)
-        if why := why_unstorable(target.name) or (
-            "" if os.access(file.real_path, os.R_OK) else _why_closed(file)
-        ):
+        if why := why_unstorable(target.name) or _why_unreadable(file.real_path):
             self.unsaved[file.path] = why
-            return None
+            return ()
+        present = self._present.get(file.path)
         comparable = present if present and present.size == file.size and not present.gzipped else None
-        return Upload(version_of(file), target, _content_type(file.path.rpartition(".")[2]), comparable)
+        upload = Upload(version_of(file), target, _content_type(file.path), comparable)
+        return self._uploader.jobs(upload, partial(self._done, file, upload))
 
     def _done(self, file: LocalFile, upload: Upload, info: ObjectInfo | None) -> None:
         if info is None:
             self.changed.append(file.path)
             return
-        self._stored[file.path] = _signature(file, info)
+        if file.size >= _SMALLEST_RECORDED:
+            self._stored[file.path] = _signature(file, info)
         if info is upload.present:
             self._progress.advance(1, file.size)
         else:
@@ -139,14 +142,13 @@ class _Pass:
                     yield Job(api.delete, (destination / part,), files=0)
 
 
-def _why_closed(file: LocalFile) -> str:
-    return "it may not be read" if os.path.lexists(file.real_path) else ""
+def _why_unreadable(path: str) -> str:
+    return "it may not be read" if not os.access(path, os.R_OK) and os.path.lexists(path) else ""
 
 
 def _signature(file: LocalFile, info: ObjectInfo) -> list[int]:
     return [file.size, file.mtime_ns, file.ctime_ns, file.inode, info.generation]
 
 
-@cache
-def _content_type(extension: str) -> str:
-    return mimetypes.types_map.get(f".{extension.lower()}", api.BINARY)
+def _content_type(path: str) -> str:
+    return mimetypes.types_map.get(path[path.rfind(".") :].lower(), api.BINARY)
