@@ -6,7 +6,7 @@ import pytest
 
 from forestage.emulator.faults import Faults
 from forestage.errors import ForestageError
-from forestage.storage import bulk, stage
+from forestage.storage import bulk, engine, stage
 from forestage.storage.checksums import crc32c
 from forestage.storage.errors import AccessDenied, ObjectChanged
 from forestage.storage.stage import stage_out
@@ -185,3 +185,13 @@ def test_bulk_calls(gcs, tmp_path, small_pieces):
     with pytest.raises(ObjectChanged, match="parts"):
         bulk.download_files([(sources[-1], infos[-1], tmp_path / "back/parts")])
     assert read_tree(tmp_path / "back") == files
+
+
+def test_an_upload_is_not_cut_while_socket_buffers_drain(gcs, tmp_path, monkeypatch):
+    monkeypatch.setitem(engine.STALL_SECONDS, "POST", 0.3)
+    monkeypatch.setenv("FORESTAGE_RETRY_TIME", "1s")
+    files = write_tree(tmp_path, {"model": content(1_500_000)})
+    gcs.faults.bytes_per_second = 1_000_000
+    bulk.upload_files([(tmp_path / "model", OUT / "model")])
+    assert stored(gcs) == files
+    assert len(gcs.calls("upload")) == 1

@@ -19,6 +19,9 @@ from forestage.storage.pacing import Pacer
 _TICK_SECONDS = 0.25
 # A request that moves no byte for this long is started again. Writes may rightly keep GCS busy for longer.
 STALL_SECONDS = {"GET": 8.0, "POST": 30.0, "DELETE": 30.0}
+# libcurl counts a byte as sent once a socket buffer has it. On a slow link, those take long to drain.
+_BUFFERED_BYTES = 8 * 2**20
+_SLOWEST_DRAIN = 64 * 1024
 _KEPT_CONNECTIONS = 320
 # libcurl looks at every stream of a connection whenever one has news.
 _STREAMS_PER_CONNECTION = 16
@@ -188,6 +191,8 @@ class Engine:
             self.bytes_under_way += moved - handle.moved
             handle.moved = moved
             limit = STALL_SECONDS[handle.request.method] * min(1 + handle.request.tries, 4)
+            if handle.request.method == "POST":
+                limit += min(moved, _BUFFERED_BYTES) / _SLOWEST_DRAIN
             if handle.quiet_ticks * _TICK_SECONDS > limit:
                 # A dead HTTP/2 connection stays open, and would swallow every request that follows.
                 self._may_multiplex = False
