@@ -40,6 +40,7 @@ def test_a_job_from_inputs_to_results(new_job, gcs):
     assert files_in(worker.folder.code) == {"lib/train.py": b"code/lib/train.py"}
     assert (worker.folder.code / "lib").stat().st_mode & 0o002
     assert "The cache is on" in chief.said()
+    assert "Input `data`: 1 file(s), 7 B, of which 7 B fetched" in chief.said()
 
     chief.write("ckpt", b"1", rename=False)
     wait_until(lambda: job.synced() == {"ckpt"})

@@ -5,6 +5,7 @@ import io
 import threading
 import zipfile
 
+import numpy as np
 import pytest
 
 from tests.agent.pods import wait_until
@@ -144,6 +145,16 @@ def test_a_checkpoint_saved_on_sigterm_is_restored_if_it_is_provably_whole(job):
     (pod.out / "tmp").rename(pod.out / "ckpt-7")
     pod.write("last.pt", archive("new"), rename=False).terminate()
     assert job.pod(attempt=2).files() == {"last.pt": archive("new"), "ckpt-7/shard": b"s", "step": b"7"}
+
+
+def test_an_array_saved_in_place_at_the_end_is_restored_only_if_it_is_whole(job):
+    pod = job.pod()
+    for name, array in {"whole": np.ones((3, 5), "f4"), "scalar": np.int8(7), "cut": np.ones(99)}.items():
+        np.save(pod.out / name, array)
+    pod.write("cut.npy", (pod.out / "cut.npy").read_bytes()[:-1], rename=False)
+    np.lib.format.open_memmap(pod.out / "half-filled.npy", "w+", "u1", (1 << 24,))[:10] = 1
+    pod.terminate()
+    assert job.pod(attempt=2).files().keys() == {"whole.npy", "scalar.npy"}
 
 
 def test_a_flush_waits_for_a_file_that_is_being_written(job):

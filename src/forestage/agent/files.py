@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import fcntl
 import fnmatch
+import math
 import os
 import re
 import signal
@@ -21,6 +22,7 @@ LOG_NAMES = (
     *("*tfevents*", "log", "*log.txt", "log*.txt", "stdout*", "stderr*"),
 )
 _LOG_NAME = re.compile("|".join(map(fnmatch.translate, LOG_NAMES)), re.IGNORECASE)
+_NPY_HEADER = re.compile(rb"\x93NUMPY.{4,6}\{'descr': '.[biufc](\d+)', [^(]*\(([\d, ]*)\), \} *\n", re.DOTALL)
 _BLOCK = 1 << 20
 _SAMPLE_BYTES = 4096
 
@@ -30,13 +32,20 @@ def is_log(path: str) -> bool:
     return _LOG_NAME.match(path.rpartition("/")[2]) is not None
 
 
-def whole_archive(path: str) -> bool | None:
-    """Whether a zip archive has its ending; None for other files. `torch.save` and Keras write zips."""
-    try:
-        with open(path, "rb") as file:
-            return zipfile.is_zipfile(file) if file.read(4) == b"PK\x03\x04" else None
-    except OSError:
-        return None
+def is_whole(path: str) -> bool | None:
+    """None unless its format tells: a zip archive, as `torch.save` and Keras write, or `np.save`'s array."""
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        start, status = file.read(512), os.fstat(file.fileno())
+        if start.startswith(b"PK\x03\x04"):
+            return zipfile.is_zipfile(file)
+        if header := _NPY_HEADER.match(start):
+            size = header.end() + int(header[1]) * math.prod(map(int, re.findall(rb"\d+", header[2])))
+            if status.st_size < size:
+                return False
+            # More arrays may follow the first, and a memory map has its full size before its content.
+            if status.st_size == size <= status.st_blocks * 512:
+                return True
+    return None
 
 
 def checksum(path: str, size: int, copy: BinaryIO | None = None) -> int | None:

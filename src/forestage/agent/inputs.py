@@ -8,10 +8,12 @@ from pathlib import Path
 from forestage.agent.config import Config
 from forestage.cache.prefetch import CachedDataset, prefetch
 from forestage.formats import Format
+from forestage.progress import log
 from forestage.results.records import create_once
 from forestage.results.run import Run
 from forestage.storage.manifest import is_manifest, snapshot, store_manifest
 from forestage.storage.uri import Uri
+from forestage.units import format_duration, format_size
 
 PIN = Format("pin", 1)
 
@@ -27,6 +29,11 @@ def fetch_inputs(config: Config, run: Run | None) -> dict[str, CachedDataset]:
             shard=(config.shards.index(config.replica), len(config.shards)) if sharded else None,
             packs=config.packs if name == "data" else None,
             max_size=config.max_cache_size,
+        )
+        stats = datasets[name].stats
+        log.info(
+            f"Input `{name}`: {stats.files:,} file(s), {format_size(stats.bytes)}, "
+            f"of which {format_size(stats.fetched_bytes)} fetched in {format_duration(stats.seconds)}."
         )
     return datasets
 

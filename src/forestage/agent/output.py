@@ -87,7 +87,7 @@ class Output:
             self.status.done(None if idle else receipt)
             ledger.receipt = receipt
             size = format_size(sum(file.size for file in receipt.files.values()))
-            log.info(f"Flushed {len(receipt.files):,} files, {size}, to {self._run.uri}.")
+            log.info(f"Flushed {len(receipt.files):,} file(s), {size}.")
         finally:
             ledger.save(self._folder.ledger)
 

@@ -69,7 +69,7 @@ def _download(config: Config, run: Run, output: Path, trees: dict[str, Tree], po
             progress.expect(len(files), size)
             wanted = [(*file.locate(run.uri), output / path) for path, file in files.items()]
             bulk.download_files(wanted, on_progress=progress.advance)
-        log.info(f"Restored {len(files):,} files, {format_size(size)}.")
+        log.info(f"Restored {len(files):,} file(s), {format_size(size)}.")
 
     ledger = Ledger(pod, user=user)
     ledger.folders = sorted(set(own.folders).intersection(merged.tree.folders))

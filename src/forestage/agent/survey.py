@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from forestage.agent.files import WriterProbe, checksum, is_log, whole_archive
+from forestage.agent.files import WriterProbe, checksum, is_log, is_whole
 from forestage.agent.ledger import Ledger, Signature
 from forestage.agent.pod import TRAINERS_OUTPUT, PodFolder
 from forestage.agent.watch import Watch
@@ -105,7 +105,7 @@ class Surveyor:
                 ),
                 renamed=renamed_at > 0 and not is_open,
                 shrunk=shrunk,
-                torn=not renamed_at and (abandoned or whole_archive(file.real_path) is False),
+                torn=not renamed_at and (abandoned or is_whole(file.real_path) is False),
             )
         self._seen_open = still_open
         folders = sorted(set(tree.empty_folders).difference(ledger.others_folders))
@@ -138,8 +138,8 @@ def doubtful_at_the_end(survey: Survey, ledger: Ledger, since: float) -> set[str
     def proven(change: Change) -> bool:
         if change.renamed or (change.finished_at < last_rename and not change.shrunk):
             return True
-        # In a new folder, a whole archive may be the first of several files.
-        return change.path.rpartition("/")[0] in known_folders and whole_archive(change.real_path) is True
+        # In a new folder, a whole file may be the first of several files.
+        return change.path.rpartition("/")[0] in known_folders and is_whole(change.real_path) is True
 
     return {
         change.path

@@ -123,8 +123,12 @@ class Syncer:
         self._held_since = {folder: self._held_since.get(folder, survey.time) for folder in folders_of(held)}
         limit = survey.time - _INTERVALS_TO_HOLD_A_FOLDER * self._config.sync_interval
         held |= within(survey, {folder for folder, since in self._held_since.items() if since > limit})
-        if self._commit(ledger, survey, stored, held) and ledger.receipt is None:
-            self._prune(ledger)
+        if self._commit(ledger, survey, stored, held):
+            sizes = [entry.signature.size for path, entry in stored.items() if path not in held]
+            waiting = f"; {len(held):,} still being written" if held else ""
+            log.info(f"Synced {len(sizes):,} changed file(s), {format_size(sum(sizes))}{waiting}.")
+            if ledger.receipt is None:
+                self._prune(ledger)
 
     def sync_at_the_end(self, ledger: Ledger, survey: Survey, ended_at: float) -> None:
         """Comes before the receipt, as a preempted pod may have only seconds."""
@@ -163,11 +167,6 @@ class Syncer:
         for path in ledger.uploaded.keys() - survey.changes.keys():
             if file := ledger.uploaded.pop(path).file:
                 ledger.spent.append(file.name)
-        size = format_size(sum(entry.signature.size for entry in entries.values()))
-        log.info(
-            f"Synced {len(entries):,} changed files, {size}"
-            + (f"; {len(held):,} must wait." if held else ".")
-        )
         return True
 
     def _write_sync(self, tree: Tree) -> None:
