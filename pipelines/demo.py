@@ -1,6 +1,7 @@
 """The whole MPI pipeline on this machine, with a real dataset and a real model."""
 
 import contextlib
+import importlib.util
 import os
 import sys
 from collections.abc import Iterator
@@ -18,6 +19,7 @@ from forestage.storage.client import Client
 from forestage.storage.uri import Uri
 
 _TRAINERS = {"mpi": "mpi_sgd.py", "tfjob": "tf_mirrored.py", "pytorch": "torch_ddp.py"}
+_NEEDS = {"mpi": "mpi4py", "tfjob": "tensorflow", "pytorch": "torch"}
 _BUCKET = "demo"
 
 
@@ -43,6 +45,8 @@ def _embedded_emulator() -> Iterator[None]:
 
 def run_demo(pipeline: str, workers: int, data: str | None, results: str | None) -> Outcome:
     """In the user's own bucket if `data` and `results` are given, else in an emulator."""
+    if importlib.util.find_spec(needed := _NEEDS[pipeline]) is None:
+        raise ForestageError(f"The {pipeline} demo needs {needed}: {sys.executable} -m pip install {needed}")
     if data and results:
         return _run(pipeline, workers, Uri.parse(data), Uri.parse(results))
     if data or results:

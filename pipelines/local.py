@@ -3,20 +3,14 @@
 import contextlib
 import json
 import os
-import shutil
 import signal
 import subprocess
 import sys
-import tempfile
 import threading
-import time
 import uuid
 from collections import deque
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
-
-import psutil
 
 from forestage.errors import ForestageError
 from forestage.jobs.local.container import base_environment
@@ -44,8 +38,7 @@ class LocalRun:
         order_line = json.dumps(
             order | {"templates": templates and os.fspath(templates), "parallelism": parallelism}
         )
-        self._scratch = Path(tempfile.mkdtemp(prefix="forestage-"))
-        env = base_environment() | {MARK_LINES: "1", "TMPDIR": str(self._scratch)}
+        env = base_environment() | {MARK_LINES: "1"}
         env.pop("KFP_POD_NAME", None)
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "forestage.pipelines.local_main"],
@@ -86,9 +79,14 @@ class LocalRun:
             log.info("Stopping, and saving what the trainers have written.")
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self._process.pid, signal.SIGTERM)
-            self._ended.wait()
+            try:
+                self._ended.wait()
+            except KeyboardInterrupt:
+                log.info("That goes on in the background.")
+                raise
 
     def _relay(self) -> None:
+        """Steps write to this pipe too, so it ends only once all of them have."""
         assert self._process.stdout
         failed = False
         with self._process:
@@ -104,22 +102,4 @@ class LocalRun:
                     failed = bool(self._errors)
                     self._kfp_lines.append(text)
             self._process.wait()
-        while self._steps_remain():
-            time.sleep(0.05)
-        self._remove_scratch()
         self._ended.set()
-
-    def _steps_remain(self) -> bool:
-        for process in psutil.process_iter(["status"]):
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                if (
-                    os.getpgid(process.pid) == self._process.pid
-                    and process.info["status"] != psutil.STATUS_ZOMBIE
-                ):
-                    return True
-        return False
-
-    def _remove_scratch(self) -> None:
-        # A job leaves its folder behind only if that holds files which are not in the bucket.
-        if not any(self._scratch.glob("forestage-job-*")):
-            shutil.rmtree(self._scratch, ignore_errors=True)

@@ -3,7 +3,9 @@
 import json
 import os
 import signal
+import subprocess
 import sys
+import tempfile
 import threading
 import warnings
 from typing import Any
@@ -16,6 +18,24 @@ from kfp.local.orchestrator import task_spec_utils
 from forestage.components import use_image
 from forestage.pipelines.ready import build, check_arguments, to_yaml
 from forestage.steps.runtime import running_step
+
+# A job leaves its folder behind only if that holds files which are not in the bucket.
+_TIDY_UP = 'cat; set -- "$0"/forestage-job-*; test -e "$1" || rm -rf "$0"'
+
+
+def _make_room_for_steps() -> str:
+    """A folder that goes once this process and all steps have ended, however they end."""
+    scratch = tempfile.tempdir = tempfile.mkdtemp(prefix="forestage-")
+    all_ended, in_use = os.pipe()
+    subprocess.Popen(["sh", "-c", _TIDY_UP, scratch], stdin=all_ended, start_new_session=True)
+
+    # With this process's output, so that a step that is stopped is still heard after this process has gone.
+    def run_step(full_command: list[str], env_vars: dict[str, str] | None = None) -> int:
+        env = {**os.environ, **(env_vars or {}), "TMPDIR": scratch}
+        return subprocess.call(full_command, stdin=subprocess.DEVNULL, env=env, pass_fds=[in_use])
+
+    subprocess_task_handler.run_local_subprocess = run_step
+    return scratch
 
 
 def _end_with_parent() -> None:
@@ -57,6 +77,9 @@ def main() -> None:
     warnings.simplefilter("ignore")
     _mend_kfp()
     with running_step():
+        # Unwinding would wait for kfp's threads, which start a sweep's further trials.
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        scratch = _make_room_for_steps()
         use_image("unused-locally")
         pipeline = build(order["pipeline"], templates=order["templates"], parallelism=order["parallelism"])
         arguments = {"image": "unused-locally", **order["arguments"]}
@@ -64,8 +87,11 @@ def main() -> None:
         spec = next(yaml.load_all(to_yaml(pipeline), yaml.CSafeLoader))
         _adapt(spec, order["run_id"])
         compiled = components.load_component_from_text(json.dumps(spec))
-        local.init(local.SubprocessRunner(use_venv=False), pipeline_root=os.environ["TMPDIR"])
-        compiled(**arguments)
+        local.init(local.SubprocessRunner(use_venv=False), pipeline_root=scratch)
+        try:
+            compiled(**arguments)
+        except RuntimeError as error:
+            sys.exit(str(error))
 
 
 if __name__ == "__main__":

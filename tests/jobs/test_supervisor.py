@@ -1,15 +1,22 @@
 """The supervisor on the local backend: real manifests, agents and mpiexec."""
 
+import io
 import json
 import sys
 from dataclasses import replace
 
 import pytest
+from click.testing import CliRunner
 
+from forestage.cli.agent import publish_command
 from forestage.errors import ForestageError
 from forestage.jobs.attempt import Limits
 from forestage.jobs.local.backend import LocalBackend
+from forestage.jobs.local.pod import shown_lines
+from forestage.jobs.record import JobRecord, jobs_of_pipeline_run
 from forestage.jobs.supervisor import JobFailed, JobRequest, publish, run_job
+from forestage.results.run import Run
+from forestage.steps.stage_out import download_results, read_metrics
 from forestage.storage.uri import Uri
 
 
@@ -26,6 +33,13 @@ def request(script, prototype="pytorchjob", workers=1, params=(), **settings):
 
 def published(gcs, job):
     return {path: gcs.get("b", f"{job.name}/{path}") for path in publish(job).files}
+
+
+def amend_record(**changes):
+    run = Run(*jobs_of_pipeline_run(Uri("b", "out"), "run"))
+    record = replace(JobRecord.load(run), **changes)
+    record.save(run)
+    return record
 
 
 class Preempting(LocalBackend):
@@ -99,8 +113,13 @@ def test_restarts_are_bounded(tmp_path):
 
 
 def test_a_retried_step_does_not_train_again_what_has_succeeded(tmp_path):
-    asked = request(f"echo x >> {tmp_path}/runs")
-    assert run_job(LocalBackend(), asked) == run_job(LocalBackend(), asked)
+    asked = request(f"echo x >> {tmp_path}/runs", params={"deadline": "0"})
+    job = run_job(LocalBackend(), asked)
+    # "failed" is a step that gave up on a flush, which the agents then completed.
+    for state in ("flushed", "trained", "failed"):
+        amend_record(state=state)
+        assert run_job(LocalBackend(), asked) == job
+        assert amend_record().state == "flushed"
     assert (tmp_path / "runs").read_text() == "x\n"
     assert run_job(LocalBackend(), replace(asked, task="another iteration")) != run_job(LocalBackend(), asked)
 
@@ -114,16 +133,40 @@ def test_a_failed_job_is_tried_again_only_when_a_person_asks(gcs):
     ]
     with pytest.raises(ForestageError, match="nothing to publish"):
         publish(Uri("b", folder))
+    assert "failed: the trainer" in str(CliRunner().invoke(publish_command, [f"gs://b/{folder}"]).exception)
     with pytest.raises(ForestageError, match="has not published its results"):
         run_job(LocalBackend(), request("true", params={"data": f"gs://b/{folder}"}))
     with pytest.raises(JobFailed, match="exited with code 1"):
         run_job(LocalBackend(), replace(asked, retry_failed=False))
+    amend_record(restarts=3)
     assert published(gcs, run_job(LocalBackend(), asked)) == {"log": b"try 2\n"}
+    assert amend_record().restarts == 0
 
 
-def test_a_deadline_ends_the_job():
+def test_a_deadline_ends_the_job_and_outlasts_a_lost_step():
+    asked = request("sleep 300", params={"deadline": "1s"})
     with pytest.raises(JobFailed, match="deadline"):
-        run_job(LocalBackend(), request("sleep 300", params={"deadline": "1s"}))
+        run_job(LocalBackend(), asked)
+    amend_record(state="running")
+    with pytest.raises(JobFailed, match="deadline"):
+        run_job(LocalBackend(), replace(asked, retry_failed=False))
+    assert amend_record().attempt == 1
+
+
+def test_odd_names_and_metrics_do_not_fail_the_stage_out(tmp_path):
+    metrics = json.dumps({"loss": 0, "huge": 10**400, "nan": float("nan"), "flag": True})
+    job = run_job(
+        LocalBackend(), request(f"cd $FORESTAGE_OUTPUT; echo x > 'a\nb'; echo '{metrics}' > metrics.json")
+    )
+    publish(job)
+    download_results(job, tmp_path)
+    assert [path.read_text() for path in tmp_path.glob("renamed/*")] == ["x\n"]
+    assert read_metrics(job) == {"loss": 0}
+
+
+def test_a_progress_bar_is_shown_as_it_ends_and_an_endless_line_in_pieces():
+    output = b"dos\r\n\r1%\r50%\r100%\n\xff\n" + b"x" * 70_000 + b"\n\r1%\r2%\r"
+    assert [*shown_lines(io.BytesIO(output))] == ["dos", "100%", "\ufffd", "x" * 65_536, "x" * 4_464, "2%"]
 
 
 def test_a_command_that_does_not_exist_is_named():

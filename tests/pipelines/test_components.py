@@ -14,6 +14,7 @@ from forestage.jobs.attempt import Limits
 from forestage.jobs.supervisor import JobRequest
 from forestage.pipelines import NAMES
 from forestage.pipelines.ready import build, to_yaml
+from forestage.steps import prefetch as prefetch_step
 from forestage.steps.train import job_request
 from forestage.templates.prototypes import find_prototype
 from forestage.units import parse_duration
@@ -90,6 +91,7 @@ def test_no_image_is_invented(monkeypatch):
         ({"workers": -1}, "workers"),
         ({"options": "sopt: true"}, "spot"),
         ({"options": "gpus: 2", "gpus": 1}, "both"),
+        ({"options": "detached: true"}, "set by the training step"),
         ({"results": "s3://b/out"}, "gs://"),
         ({"start_timeout": "soon"}, "duration"),
         ({"gpus": 8, "options": "machine_type: g2-standard-4"}, "g2-standard-4"),
@@ -102,6 +104,17 @@ def test_mistakes_surface_at_compile_time(mistake, message):
         def mine(source: str):
             data = prefetch(source=source, results="gs://b/out")
             stage_out(job=mpi_job(dataset=data.outputs["dataset"], **(JOB | mistake)).outputs["job"])
+
+
+@pytest.mark.parametrize("given", [{"cache": "hostpath"}, {"options": "cache: hostpath"}, {}])
+def test_prefetch_warms_the_nodes_of_a_shared_cache(gcs, monkeypatch, given):
+    gcs.put("b", "data/x", b"x")
+    monkeypatch.setenv("KFP_POD_NAME", "step")
+    monkeypatch.setattr("forestage.steps.runtime.log_to_stderr", lambda: None)
+    monkeypatch.setattr(prefetch_step, "_warm", lambda params, _: [params["cache"]])
+    inputs = inspect.signature(prefetch.python_func).bind("gs://b/data", "gs://b/out", "run", **given)
+    inputs.apply_defaults()
+    assert prefetch_step.prefetch(dict(inputs.arguments))[2] == ["hostpath"] * len(given)
 
 
 def test_a_placeholder_that_the_server_left_is_refused():

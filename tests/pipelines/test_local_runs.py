@@ -13,6 +13,8 @@ from importlib import resources
 import psutil
 import pytest
 
+from forestage.errors import ForestageError
+from forestage.pipelines.demo import run_demo
 from forestage.pipelines.trainers import digits
 from forestage.storage.uri import Uri
 
@@ -75,6 +77,12 @@ def test_the_demo_trains_a_real_model(processes):
     assert processes() == []
 
 
+def test_a_demo_that_lacks_its_framework_says_so_at_once(monkeypatch):
+    monkeypatch.setitem(sys.modules, "tensorflow", None)
+    with pytest.raises(ForestageError, match="pip install tensorflow"):
+        run_demo("tfjob", 2, None, None)
+
+
 @pytest.mark.slow
 def test_two_tensorflow_workers_train_a_real_model(gcs):
     digits.upload_digits(Uri("b", "data"))
@@ -119,16 +127,21 @@ def test_a_missing_bucket_or_dataset_is_named(gcs, processes, mistake, named):
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
-def test_an_interrupted_run_saves_its_files_and_leaves_no_process(gcs, processes, tmp_path, ending):
+def test_an_interrupted_run_saves_its_files_and_leaves_nothing(gcs, processes, tmp_path, monkeypatch, ending):
+    (scratch := tmp_path / "tmp").mkdir()
+    monkeypatch.setenv("TMPDIR", str(scratch))
     gcs.put("b", "data/x", b"x")
     script = f"cd $FORESTAGE_OUTPUT; echo precious > t; mv t ckpt; touch {tmp_path}/rank$PMI_RANK; sleep 300"
-    with subprocess.Popen(run_line("sh", "-c", script), stderr=subprocess.DEVNULL) as run:
+    with subprocess.Popen(run_line("sh", "-c", script), stderr=subprocess.PIPE, text=True) as run:
         wait_until(lambda: len(list(tmp_path.glob("rank*"))) == 2 or run.poll() is not None)
         os.kill(run.pid, ending)
+        said = run.stderr.read()
     if ending == signal.SIGINT:
         assert (run.returncode, processes()) == (130, [])
+        assert "What it wrote is in gs://b/out/" in said
     wait_until(lambda: processes() == [])
-    assert b"precious\n" in [gcs.get("b", name) for name in gcs.names("b", "out/")]
+    assert [gcs.get("b", name) for name in gcs.names("b") if "/incomplete/" in name] == [b"precious\n"]
+    assert list(scratch.iterdir()) == []
     assert completed(gcs) == []
 
 
@@ -140,7 +153,7 @@ def test_a_sweep_outlives_a_failed_trial_and_shares_one_copy(gcs):
     assert done.returncode == 0, done.stderr
     best = Uri.parse(done.stdout.splitlines()[-1])
     assert gcs.get("b", f"{best.name}/metrics.json") == b'{"loss": 1e-3}\n'
-    assert re.search(r"(?s)\| 3 \| 1e-3 .*\| 1 \| 0.50 .*\| 2 \| bad \| failed: .* code 1", done.stderr)
+    assert re.search(r"\n3 +1e-3 .*\n1 +0.50 .*\n2 +bad .* failed: .* code 1", done.stderr)
     assert len([call for call in gcs.calls("read") if call.name == "data/x"]) == 1
 
 

@@ -46,6 +46,7 @@ def publish_command(run: str) -> None:
     A pipeline does this itself. Use it after a job that you started with `forestage apply` or kubectl has
     succeeded. RUN is the job's folder, such as gs://my-bucket/results/my-job.
     """
+    from forestage.jobs.record import JobRecord
     from forestage.results.run import Run
     from forestage.storage.uri import Uri
 
@@ -53,6 +54,12 @@ def publish_command(run: str) -> None:
     latest = job.latest_attempt()
     if latest is None:
         raise ForestageError(f"no job has run in {job.uri}. Give the job's own folder: <results>/<name>.")
+    record = JobRecord.load(job)
+    if record and record.state == "failed" and not job.is_flushed(*latest):
+        raise ForestageError(
+            f"the job in {job.uri} failed: {record.cause}. What it wrote is under incomplete/ there, "
+            "and restore_from continues from its last sync."
+        )
     result = job.publish(*latest)
-    log.info(f"Published {len(result.files):,} files, {format_size(result.total_bytes)}.")
+    log.info(f"Published {len(result.files):,} file(s), {format_size(result.total_bytes)}.")
     click.echo(job.uri)

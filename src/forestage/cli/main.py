@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from forestage.errors import ForestageError
+from forestage.errors import ForestageError, unknown_name
 from forestage.progress import log_to_stderr
 
 # Each module defines `<name>_command` for its commands, and imports the engine inside them.
@@ -34,6 +34,13 @@ class _LazyGroup(click.Group):
         module = importlib.import_module(f"forestage.cli.{_MODULE_OF[cmd_name]}")
         command: click.Command = getattr(module, f"{cmd_name.replace('-', '_')}_command")
         return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in _MODULE_OF and not ctx.resilient_parsing:
+            ctx.fail(unknown_name("command", args[0], _MODULE_OF))
+        return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: click.Context) -> object:
         try:

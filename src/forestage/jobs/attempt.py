@@ -12,6 +12,7 @@ from forestage.results.run import Run
 from forestage.units import format_duration, format_size, parse_duration
 from forestage.usage.events import EventLog
 
+PAST_DEADLINE = "it ran past its `deadline`"
 _SECONDS_BETWEEN_SAVES = 30
 _SECONDS_BETWEEN_LINES = 10
 
@@ -61,7 +62,7 @@ class Attempt:
                 return verdict
             now = time.time()
             if now > deadline:
-                return Verdict("failed", "it ran past its `deadline`")
+                return Verdict("failed", PAST_DEADLINE)
             obstacle = why_not_starting(self.state, self._replicas)
             stuck_since = min(stuck_since, now) if obstacle else math.inf
             if now - stuck_since > self._limits.start:

@@ -28,7 +28,7 @@ def pin(
             f"{uri} holds a job that has not published its results, so it cannot be an input."
         )
     manifest = snapshot(uri, include, exclude)
-    log.info(f"Pinned {uri}: {manifest.file_count:,} files, {format_size(manifest.total_bytes)}.")
+    log.info(f"Pinned {uri}: {manifest.file_count:,} file(s), {format_size(manifest.total_bytes)}.")
     return store_manifest(manifest, results), manifest
 
 

@@ -25,6 +25,8 @@ class JobRecord:
     namespace: str = ""
     attempt: int = 0
     restarts: int = 0
+    began: float = 0
+    """When its `deadline` began to run, in seconds since the epoch."""
     replicas: list[str] = field(default_factory=list)
     state: Literal["running", "trained", "flushed", "failed"] = "running"
     cause: str = ""

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from forestage.errors import ForestageError
-from forestage.jobs.attempt import Attempt, Limits
+from forestage.jobs.attempt import PAST_DEADLINE, Attempt, Limits
 from forestage.jobs.backend import Backend, Job, Manifests, Params
 from forestage.jobs.inputs import pin_inputs, pinned_params
 from forestage.jobs.record import JobRecord, add_to_pipeline_run
@@ -29,6 +29,7 @@ from forestage.units import parse_duration
 from forestage.usage.events import EventLog
 
 _LAST_LINES = 30
+_LONGEST_LAST_LINE = 500
 
 
 class JobFailed(ForestageError):
@@ -95,9 +96,7 @@ class _Supervisor:
         self._name = request.name or job_name(asked["name"], request.run_id, request.task, self._hash)
         self._results = Uri.parse(asked["results"])
         self._run = Run(self._results / self._name)
-        self._deadline = time.time() + (
-            parse_duration(asked["deadline"]) if asked.get("deadline") else math.inf
-        )
+        self._time_allowed = parse_duration(asked.get("deadline") or "0s") or math.inf
         self._prototype, self._params = backend.adapt(request.prototype, {**asked, "name": self._name})
 
     def run(self) -> Uri:
@@ -107,6 +106,9 @@ class _Supervisor:
             raise ForestageError(
                 f"{run.uri} belongs to a job with other inputs. Give this one another `name`."
             )
+        # Agents go on trying after the step has given up on their flush.
+        if record.state == "failed" and run.is_flushed(record.attempt, record.replicas):
+            self._set_state(record, "flushed")
         if record.state == "failed" and not self._request.retry_failed:
             raise JobFailed(
                 f"Job {record.attempt_name} failed: {record.cause}\nThe step's first try has its log."
@@ -127,7 +129,19 @@ class _Supervisor:
         if job:
             log.info(f"Attached to job {record.attempt_name}, which an earlier try of this step started.")
         elif record.state != "trained":
+            # A person's retry gets the whole `deadline` and `max_restarts` again. An automatic one does not.
+            if self._request.retry_failed or not record.attempt:
+                record.began, record.restarts = time.time(), 0
             job = self._start_attempt(record, replicas_of(manifests[-1]))
+        try:
+            self._follow_to_the_end(record, job)
+        except KeyboardInterrupt:
+            if record.state == "running":
+                log.warning(self._failure(record, "it was interrupted"))
+            raise
+        return run.uri
+
+    def _follow_to_the_end(self, record: JobRecord, job: Job | None) -> None:
         while (verdict := self._follow(record, job)).outcome == "disrupted":
             if record.restarts >= self._request.max_restarts:
                 raise self._failure(
@@ -135,10 +149,9 @@ class _Supervisor:
                 )
             record.restarts += 1
             log.warning(f"{verdict.cause}. Starting again from the last sync.")
-            job = self._start_attempt(record, replicas_of(manifests[-1]))
+            job = self._start_attempt(record, record.replicas)
         if verdict.outcome == "failed":
             raise self._failure(record, verdict.cause)
-        return run.uri
 
     def _first_record(self) -> JobRecord:
         self._run.client.check_writable(self._results)
@@ -157,6 +170,8 @@ class _Supervisor:
     def _start_attempt(self, record: JobRecord, replicas: list[str]) -> Job:
         if record.attempt:
             self._backend.discard(record.attempt_name)
+            if time.time() > record.began + self._time_allowed:
+                raise self._failure(record, PAST_DEADLINE)
         record.attempt += 1
         record.replicas, record.state, record.cause = replicas, "running", ""
         record.save(self._run)
@@ -168,7 +183,8 @@ class _Supervisor:
         attempt = Attempt(job, record.attempt, record.replicas, self._run, self._events, self._request.limits)
         verdict = Verdict("failed", "the step was stopped")
         try:
-            verdict = Verdict("trained") if record.state == "trained" else attempt.train(self._deadline)
+            deadline = record.began + self._time_allowed
+            verdict = Verdict("trained") if record.state == "trained" else attempt.train(deadline)
             if verdict.outcome == "trained":
                 self._set_state(record, "trained")
                 verdict = attempt.flush() or verdict
@@ -186,7 +202,8 @@ class _Supervisor:
             self._events.save()
         if verdict.outcome == "trained" or record.state == "trained":
             return verdict
-        attempt.await_last_syncs()
+        with contextlib.suppress(ForestageError):
+            attempt.await_last_syncs()
         self._events.save()
         # Trainers often die of a vanished peer before the cluster has noticed why it vanished.
         crashed = verdict.pod and verdict.pod.trainer_exit and verdict.pod.trainer_exit.reason != "OOMKilled"
@@ -209,5 +226,10 @@ class _Supervisor:
 
 
 def _with_log(verdict: Verdict, lines: list[str]) -> Verdict:
-    tail = "".join(f"\n  {line}" for line in lines[-_LAST_LINES:] if line not in verdict.cause)
+    if verdict.agent_at_fault:
+        lines = [line for line in lines if line.removeprefix("Error: ") not in verdict.cause]
+    tail = "".join(
+        f"\n  {line[:_LONGEST_LAST_LINE]}{'...' * (len(line) > _LONGEST_LAST_LINE)}"
+        for line in lines[-_LAST_LINES:]
+    )
     return Verdict(verdict.outcome, verdict.cause + (f"\nIts last lines:{tail}" if tail else ""), verdict.pod)

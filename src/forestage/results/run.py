@@ -98,6 +98,12 @@ class Run:
                 statuses[replica] = FlushStatus()
         return statuses
 
+    def is_flushed(self, attempt: int, replicas: Sequence[str]) -> bool:
+        """Whether a step saw the attempt's trainers succeed, and every replica has left a receipt."""
+        return self.client.stat(self.attempt(attempt).flush_request) is not None and all(
+            status.done for status in self.flush_status(attempt, replicas).values()
+        )
+
     def is_complete(self) -> bool:
         return self.client.stat(self._result_record) is not None
 

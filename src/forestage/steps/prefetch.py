@@ -28,7 +28,8 @@ def prefetch(inputs: dict[str, Any]) -> tuple[str, dict[str, str], list[str]]:
         source, include, exclude = inputs.pop("source"), inputs.pop("include"), inputs.pop("exclude")
         identity = inputs.pop("run_id"), inputs.pop("task_name"), inputs.pop("task_id")
         templates, options = inputs.pop("templates") or {}, inputs.pop("options")
-        params = step_settings() | job_params("warm", inputs, options, templates)
+        # The component's defaults are a training job's, not the warm job's.
+        params = step_settings() | job_params("mpijob", inputs, options, templates)
         results = Uri.parse(params.get("results", ""))
         Client().check_writable(results)
 

@@ -1,14 +1,15 @@
 """The stage-out step: publishes a job's results, and fills the pipeline's Model artifact."""
 
 import json
-import math
 import posixpath
+import sys
 from pathlib import Path
 from typing import Any, Protocol
 
 from forestage.errors import ForestageError
 from forestage.jobs.supervisor import publish
 from forestage.progress import log
+from forestage.results.placing import list_run
 from forestage.results.run import Result, Run
 from forestage.steps.runtime import running_step
 from forestage.storage.bulk import download_files
@@ -49,7 +50,9 @@ def read_metrics(job: Uri) -> dict[str, float]:
         log.warning(f"{job / METRICS_FILE} is not a JSON object: {error}")
         return {}
     return {
-        name: value for name, value in written.items() if type(value) in (int, float) and math.isfinite(value)
+        name: value
+        for name, value in written.items()
+        if type(value) in (int, float) and abs(value) <= sys.float_info.max
     }
 
 
@@ -73,13 +76,15 @@ def fill_model(model: Artifact, job: Uri, result: Result, limit: int) -> None:
 
 
 def download_results(job: Uri, folder: Path) -> None:
-    """Writable copies of exactly the files that the job published."""
-    result = Run(job).result()
+    """Writable copies of exactly the files that the job published, under the names they have there."""
+    run = Run(job)
+    result = run.result()
     assert result
-    stored = {info.name.removeprefix(f"{job.name}/"): info for info in Client().list(job)}
-    for path, file in result.files.items():
-        if path not in stored or (stored[path].size, stored[path].crc32c) != (file.size, file.crc32c):
-            raise ForestageError(f"{job / path} has been changed or deleted since the job published it.")
-    for parent in {*result.tree.folders, *(posixpath.dirname(path) for path in result.files)}:
+    stored = list_run(run.client, job)
+    files = {file.name: file for file in result.files.values()}
+    for name, file in files.items():
+        if name not in stored or not file.same_content(stored[name]):
+            raise ForestageError(f"{job / name} has been changed or deleted since the job published it.")
+    for parent in {*result.tree.folders, *map(posixpath.dirname, files)}:
         (folder / parent).mkdir(parents=True, exist_ok=True)
-    download_files([(job / path, stored[path], folder / path) for path in result.files])
+    download_files([(job / name, stored[name], folder / name) for name in files])

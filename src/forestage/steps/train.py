@@ -39,9 +39,12 @@ def job_request(kind: str, inputs: dict[str, Any]) -> JobRequest:
         raise ForestageError(f"`max_restarts` must be 0 or more, not {max_restarts}.")
     # Without a task id, the pod's name still keeps two iterations of a loop apart.
     task = f"{task_name}/{task_id or os.environ.get('KFP_POD_NAME', os.getpid())}"
+    params = job_params(prototype, inputs, options, templates)
+    if taken := sorted(params.keys() & {"run", "attempt", "owner", "detached"}):
+        raise ForestageError(f"`{taken[0]}` is set by the training step itself. Leave it out of `options`.")
     return JobRequest(
         prototype,
-        step_settings() | job_params(prototype, inputs, options, templates),
+        step_settings() | params,
         run_id,
         task,
         max_restarts=int(max_restarts),

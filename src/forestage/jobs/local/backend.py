@@ -104,8 +104,14 @@ class LocalJob:
         return next(local for local in self._pods if local.view.uid == pod.uid).last_lines(agent=agent)
 
     def delete(self) -> None:
-        if self._watchdog.returncode is not None:
-            return
+        try:
+            self._end()
+        except KeyboardInterrupt:
+            # It asks for what is under way already.
+            self._end()
+            raise
+
+    def _end(self) -> None:
         # MPI ranks belong to the launcher, and must end before their workers' agents flush.
         launchers = [pod for pod in self._pods if pod.role == "launcher"]
         for group in (launchers, self._pods):
@@ -113,7 +119,8 @@ class LocalJob:
                 pod.stop()
             for pod in group:
                 pod.join()
-        self._watchdog.communicate(b"ended")
+        if self._watchdog.returncode is None:
+            self._watchdog.communicate(b"ended")
         unsaved = [
             pod.folder / "output"
             for pod in self._pods
@@ -121,7 +128,7 @@ class LocalJob:
         ]
         if unsaved:
             log.warning(f"These did not reach the bucket, and are kept: {', '.join(map(str, unsaved))}")
-        else:
+        elif self._scratch.exists():
             _remove_tree(self._scratch)
 
 

@@ -1,5 +1,6 @@
 """One pod as processes: the agent, and then the trainer once the agent's startup probe would pass."""
 
+import io
 import os
 import subprocess
 import sys
@@ -7,15 +8,35 @@ import threading
 import time
 import uuid
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from forestage.jobs.backend import Exit, Pod
 from forestage.jobs.local.container import Program, base_environment, resolve
 from forestage.jobs.local.processes import MARK, TRAINER_GRACE_SECONDS, end_marked
 from forestage.progress import log
+
+_LONGEST_LINE = 1 << 16
+_SECONDS_BETWEEN_REDRAWS = 5
+
+
+def shown_lines(output: IO[bytes]) -> Iterator[str]:
+    """A progress bar redraws itself after a carriage return: it is shown now and then, and as it ends."""
+    unshown, due = "", time.monotonic() + _SECONDS_BETWEEN_REDRAWS
+    with io.TextIOWrapper(output, errors="replace", newline="") as text:
+        while piece := text.readline(_LONGEST_LINE):
+            unshown = piece.rstrip() or unshown
+            if piece.endswith("\r"):
+                if time.monotonic() < due:
+                    continue
+                due = time.monotonic() + _SECONDS_BETWEEN_REDRAWS
+            if unshown:
+                yield unshown
+            unshown = ""
+    if unshown:
+        yield unshown
 
 
 class _Process:
@@ -31,7 +52,6 @@ class _Process:
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            errors="replace",
             # Ctrl-C must reach the step alone, which ends trainers before their agents.
             start_new_session=True,
         )
@@ -40,11 +60,9 @@ class _Process:
 
     def _relay(self, replica: str) -> None:
         assert self.popen.stdout
-        with self.popen.stdout as output:
-            for line in output:
-                if text := line.rstrip():
-                    self.lines.append(text)
-                    log.info(f"[{replica}] {text}")
+        for line in shown_lines(self.popen.stdout):
+            self.lines.append(line)
+            log.info(f"[{replica}] {line}")
 
     def wait(self) -> Exit:
         code = self.popen.wait()
@@ -73,7 +91,7 @@ class LocalPod:
         self._agent: _Process | None = None
         self._trainer: _Process | None = None
         self._stopping = threading.Event()
-        self._thread = threading.Thread(target=self._live, daemon=True)
+        self._gone = threading.Event()
         self._go_ahead: Callable[[], bool] = lambda: True
 
         spec = template["spec"]
@@ -95,13 +113,13 @@ class LocalPod:
 
     def start(self, go_ahead: Callable[[], bool] | None = None) -> None:
         self._go_ahead = go_ahead or self._go_ahead
-        self._thread.start()
+        threading.Thread(target=self._live, daemon=True).start()
 
     def stop(self) -> None:
         self._stopping.set()
 
     def join(self) -> None:
-        self._thread.join()
+        self._gone.wait()
 
     def last_lines(self, *, agent: bool) -> list[str]:
         process = self._agent if agent else self._trainer
@@ -115,9 +133,12 @@ class LocalPod:
         try:
             if self._start_agent() and self._wait_until(self._go_ahead):
                 self._run_trainer()
+        except (OSError, ValueError) as error:
+            self._update(broken=f"a process cannot be started: {error}")
         finally:
             self._stop_agent()
             self._update(gone=True)
+            self._gone.set()
 
     def _wait_until(self, condition: Callable[[], bool]) -> bool:
         """False if the pod is stopped first. Meanwhile a crashed agent is restarted, as kubelet would."""
@@ -176,6 +197,6 @@ class LocalPod:
             agent.popen.kill()
         ending = agent.wait()
         if failed_by_itself:
-            cause = agent.lines[-1].removeprefix("Error: ") if agent.lines else ""
-            ending = replace(ending, message=cause)
+            _, said_why, cause = "\n".join(["", *agent.lines]).rpartition("\nError: ")
+            ending = replace(ending, message=cause if said_why else "")
         self._update(agent_exit=ending)

@@ -39,13 +39,13 @@ def end_marked(prefix: str, grace: float) -> None:
     """SIGTERM, and SIGKILL for what is left after `grace` seconds."""
     processes = _marked(prefix)
     for process in processes:
-        with contextlib.suppress(psutil.NoSuchProcess):
+        with contextlib.suppress(psutil.Error):
             process.terminate()
     deadline = time.monotonic() + grace
     while time.monotonic() < deadline and any(map(_running, processes)):
         time.sleep(0.02)
     for process in filter(_running, processes + _marked(prefix)):
-        with contextlib.suppress(psutil.NoSuchProcess):
+        with contextlib.suppress(psutil.Error):
             process.kill()
 
 
