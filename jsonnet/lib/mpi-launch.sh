@@ -1,14 +1,15 @@
-# Waits for as long as a worker's prefetch takes. ssh exits with 255 while it cannot connect.
+# Waits for as long as a worker's prefetch takes. ssh exits with 255 while it cannot connect. kubectl,
+# which an MPIJob v1 uses from the moment that its workers exist, exits with 1 and says why.
 await() {
   _tries=0
   until _answer=$("$1" "$2" true 2>&1 </dev/null); do
     _status=$?
     case $_status:$_answer in
     *"Permission denied"* | *"Host key"*) ;;
-    255:*)
-      [ $((_tries % 60)) != 5 ] || echo "forestage: waiting for $2: $_answer" >&2
+    255:* | *"unable to upgrade connection"* | *"not have a host assigned"* | *"error dialing backend"*)
+      [ $((_tries % 30)) != 5 ] || echo "forestage: waiting for $2: $_answer" >&2
       _tries=$((_tries + 1))
-      sleep 0.5 2>/dev/null || sleep 1
+      [ "$_tries" -lt 20 ] && sleep 0.5 2>/dev/null || sleep 2
       continue
       ;;
     esac

@@ -152,7 +152,19 @@ def test_ranks_get_the_command_as_typed_and_their_workers_environment(pods):
 
 @every_mpi
 def test_v1_launches_through_the_operators_exec_script(pods):
-    write_program(pods.folder / "mpi/kubexec.sh", 'export ADDRESS=$1; shift; exec /bin/sh -c "$*"')
+    # kubectl's answers while a worker is not yet placed, and while it prefetches.
+    not_ready = "".join(
+        f"mkdir {pods.folder}/$1-{number} 2>/dev/null && echo '{answer}' >&2 && exit 1\n"
+        for number, answer in enumerate(
+            [
+                "Error from server (BadRequest): pod mnist-worker-0 does not have a host assigned",
+                'error: unable to upgrade connection: container not found ("trainer")',
+            ]
+        )
+    )
+    write_program(
+        pods.folder / "mpi/kubexec.sh", not_ready + 'export ADDRESS=$1; shift; exec /bin/sh -c "$*"'
+    )
     assert pods.start(trainer(pods.job("mpijob", mpi_version="v1"), "Launcher")).wait(100) == 0
     pods.check_ranks()
 
