@@ -72,5 +72,22 @@ def profile(cluster, level="baseline"):
         yield namespace
     finally:
         cluster.call("DELETE", f"/api/v1/namespaces/{namespace.name}")
-        # Agents would spend their long grace period on a bucket that has gone.
-        namespace.delete("pods", gracePeriodSeconds=1)
+        _end_pods(namespace)
+
+
+def _end_pods(namespace):
+    """Agents would spend their long grace period on a bucket that has gone."""
+    namespace.delete("pods", gracePeriodSeconds=1)
+    for pod in namespace.list("pods", "forestage/role"):
+        command = [
+            "exec",
+            pod["metadata"]["name"],
+            "--container",
+            "forestage-agent",
+            "--",
+            "sh",
+            "-c",
+            "kill -KILL -1",
+        ]
+        with contextlib.suppress(AssertionError):
+            namespace.kubectl(*command)

@@ -101,10 +101,10 @@ class Namespace:
         path = self._path(kind, name).rstrip("/")
         self.cluster.call("DELETE", path, propagationPolicy="Background", **options)
 
-    def has_succeeded(self, kind):
-        """Whether the operator calls a job of this kind a success."""
+    def has_condition(self, kind, condition):
+        """Whether it is true of any object of this kind."""
         conditions = [each for job in self.list(kind) for each in job.get("status", {}).get("conditions", [])]
-        return any((each["type"], each["status"]) == ("Succeeded", "True") for each in conditions)
+        return any((each["type"], each["status"]) == (condition, "True") for each in conditions)
 
     def log(self, pod, container):
         try:

@@ -26,7 +26,7 @@ def clean_up(status: dsl.PipelineTaskFinalStatus):
 class EchoStep:
     """Ends in the state that its `text` names, or succeeds."""
 
-    def __init__(self, run, task, component, container, platform, inputs):
+    def __init__(self, run, task, component, container, platform, inputs, tried):
         self.task = task
         self.given = inputs["parameterValues"]
         self.outputs = {"Output": self.given.get("text")}
@@ -41,7 +41,7 @@ def start(tmp_path):
     def start(function, step=EchoStep, **arguments):
         path = tmp_path / "pipeline.yaml"
         compiler.Compiler().compile(dsl.pipeline(function), str(path))
-        return PipelineRun(path.read_text(), arguments, None, "", {}, step)
+        return PipelineRun(path.read_text(), arguments, None, "", {}, start_step=step)
 
     return start
 

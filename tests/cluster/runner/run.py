@@ -59,17 +59,24 @@ def _results(futures):
 
 
 class PipelineRun:
-    """Starts at once. `env` is added to every step, as a PodDefault would."""
+    """Starts at once. `env` is added to every step, as a PodDefault would.
 
-    def __init__(self, package, arguments, namespace, account, env, start_step=Step):
-        self._spec, *platforms = yaml.safe_load_all(package)
+    Version 2.17 retries a step whose pod was lost. With `retry_failures`, one that exits with an error is
+    retried too, as in the versions before it.
+    """
+
+    def __init__(self, package, arguments, namespace, account, env, *, retry_failures=False, start_step=Step):
+        self._spec, *platforms = yaml.load_all(package, yaml.CSafeLoader)
         executors = platforms[0].get("platforms", {}).get("kubernetes", {}) if platforms else {}
         self._platform = executors.get("deploymentSpec", {}).get("executors", {})
         self.id = str(uuid.uuid4())
         self.root = f"minio://{ARTIFACT_BUCKET}/v2/artifacts/{self._spec['pipelineInfo']['name']}/{self.id}"
         self.namespace, self.account, self.env = namespace, account, env
         self.steps = []
+        self.paused = threading.Lock()
+        """No step starts while this is held."""
         self._start_step = start_step
+        self._retry_failures = retry_failures
         self._execution_ids = itertools.count(1)
         self._terminated = False
         root = self._spec["root"]
@@ -189,15 +196,16 @@ class PipelineRun:
             "artifacts": {key: {"artifacts": found} for key, found in artifacts.items()},
         }
         platform = self._platform.get(component["executorLabel"], {})
-        for _ in range(1 + retry.get("maxRetryCount", _RETRIES_OF_A_LOST_POD)):
+        for tried in range(1 + retry.get("maxRetryCount", _RETRIES_OF_A_LOST_POD)):
             if self._terminated:
                 break
-            step = self._start_step(self, name, component, container, platform, inputs)
+            with self.paused:
+                step = self._start_step(self, name, component, container, platform, inputs, tried)
             self.steps.append(step)
             step.wait()
             if step.state == "Succeeded":
                 return step.outputs
-            if step.state == "Failed":
+            if step.state == "Failed" and not (retry and self._retry_failures):
                 break
         raise _Failed
 

@@ -14,7 +14,7 @@ _LONGEST_STEP = 540
 class Step:
     """`state` is Running, Succeeded, Failed (it exited with an error) or Error (its pod vanished)."""
 
-    def __init__(self, run, task, component, container, platform, inputs):
+    def __init__(self, run, task, component, container, platform, inputs, tried):
         self.task = task
         self.state = "Running"
         self.log = ""
@@ -37,7 +37,8 @@ class Step:
             "terminationGracePeriodSeconds": 1,
             "containers": [main],
         }
-        metadata = {"name": self.pod, "labels": {"pipeline/runid": run.id}}
+        annotations = {"workflows.argoproj.io/node-name": f"run-{run.id[:5]}.root.{task}.executor({tried})"}
+        metadata = {"name": self.pod, "labels": {"pipeline/runid": run.id}, "annotations": annotations}
         run.namespace.create("pods", {"metadata": metadata, "spec": spec})
 
     def _provision(self):
@@ -77,8 +78,10 @@ class Step:
 
     def _ending(self):
         pod = self._run.namespace.get("pods", self.pod)
-        if pod is None or pod["metadata"].get("deletionTimestamp"):
+        if pod is None:
             return "Error"
+        if pod["metadata"].get("deletionTimestamp"):
+            return None
         # The pod's phase follows a second or so later.
         for status in pod["status"].get("containerStatuses", []):
             if ending := status["state"].get("terminated"):
@@ -107,4 +110,4 @@ class Step:
     def lose(self):
         """As when the step's node goes away."""
         self.read_log()
-        self._run.namespace.delete("pods", self.pod, gracePeriodSeconds=0)
+        self._run.namespace.delete("pods", self.pod)
