@@ -17,6 +17,7 @@ from forestage.jobs.record import JobRecord, jobs_of_pipeline_run
 from forestage.jobs.supervisor import JobFailed, JobRequest, publish, run_job
 from forestage.results.run import Run
 from forestage.steps.stage_out import download_results, read_metrics
+from forestage.storage.errors import Unavailable
 from forestage.storage.uri import Uri
 
 
@@ -122,6 +123,20 @@ def test_a_retried_step_does_not_train_again_what_has_succeeded(tmp_path):
         assert amend_record().state == "flushed"
     assert (tmp_path / "runs").read_text() == "x\n"
     assert run_job(LocalBackend(), replace(asked, task="another iteration")) != run_job(LocalBackend(), asked)
+
+
+def test_an_outage_as_the_trainer_ends_does_not_fail_the_job(gcs, monkeypatch):
+    outages, save = ["trained", "flushed"], JobRecord.save
+
+    def unsteady(record, run):
+        if record.state in outages:
+            outages.remove(record.state)
+            raise Unavailable("HTTP 503")
+        save(record, run)
+
+    monkeypatch.setattr(JobRecord, "save", unsteady)
+    job = run_job(LocalBackend(), request("echo 1 > $FORESTAGE_OUTPUT/model"))
+    assert (published(gcs, job), outages) == ({"model": b"1\n"}, [])
 
 
 def test_a_failed_job_is_tried_again_only_when_a_person_asks(gcs):

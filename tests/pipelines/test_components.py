@@ -117,6 +117,16 @@ def test_prefetch_warms_the_nodes_of_a_shared_cache(gcs, monkeypatch, given):
     assert prefetch_step.prefetch(dict(inputs.arguments))[2] == ["hostpath"] * len(given)
 
 
+@pytest.mark.parametrize(("options", "workers"), [("", 1), ("workers: 3", 3)])
+def test_untouched_inputs_do_not_clash_with_a_users_prototype(options, workers):
+    header = "// @apiVersion 0.1\n// @name team\n// @description Ours.\n// @paramsFrom pytorchjob\n"
+    templates = {"prototypes/team.jsonnet": f"{header}// @optionalParam workers number 2 Pods.\n{{}}"}
+    inputs = {**JOB, "run_id": "r", "workers": 1, "mpi_implementation": "OpenMPI", "options": options}
+    params = job_request("mpijob", {**inputs, "prototype": "team", "templates": templates}).params
+    assert int(params["workers"]) == workers
+    assert "mpi_implementation" not in params
+
+
 def test_a_placeholder_that_the_server_left_is_refused():
     with pytest.raises(ForestageError, match="whole value"):
         job_request("mpijob", {**JOB, "run_id": "r", "command": [f"--id={dsl.PIPELINE_JOB_ID_PLACEHOLDER}"]})

@@ -6,7 +6,7 @@ import json
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ from forestage.jobs.verdict import Verdict, disruption_in
 from forestage.planning.checks import check_job
 from forestage.progress import log
 from forestage.results.run import Result, Run
+from forestage.storage.errors import AccessDenied, Unavailable
 from forestage.storage.uri import Uri
 from forestage.templates.names import job_name
 from forestage.templates.prototypes import find_prototype
@@ -186,11 +187,8 @@ class _Supervisor:
             deadline = record.began + self._time_allowed
             verdict = Verdict("trained") if record.state == "trained" else attempt.train(deadline)
             if verdict.outcome == "trained":
-                self._set_state(record, "trained")
-                verdict = attempt.flush() or verdict
-            if verdict.outcome == "trained":
-                self._set_state(record, "flushed")
-            elif verdict.outcome == "failed" and job and verdict.pod:
+                verdict = self._collect(record, attempt) or verdict
+            if verdict.outcome == "failed" and job and verdict.pod:
                 verdict = _with_log(verdict, job.last_lines(verdict.pod, agent=verdict.agent_at_fault))
         finally:
             if job:
@@ -209,10 +207,29 @@ class _Supervisor:
         crashed = verdict.pod and verdict.pod.trainer_exit and verdict.pod.trainer_exit.reason != "OOMKilled"
         return (disruption_in(attempt.state.pods) if crashed else None) or verdict
 
+    def _collect(self, record: JobRecord, attempt: Attempt) -> Verdict | None:
+        """Sits out an outage of the bucket, as a retried step would not know that the job has trained."""
+        give_up = math.inf
+        while True:
+            try:
+                self._set_state(record, "trained")
+                if (verdict := attempt.flush()) is None:
+                    self._set_state(record, "flushed")
+                return verdict
+            except (Unavailable, AccessDenied) as error:
+                give_up = min(give_up, time.monotonic() + self._request.limits.flush)
+                if isinstance(error, AccessDenied) or time.monotonic() > give_up:
+                    raise ForestageError(
+                        f"Job {record.attempt_name} has trained, but its results are not known to be in the "
+                        f"bucket: {error}\nIf its agents still get them there, `forestage publish "
+                        f"{self._run.uri}` completes the run."
+                    ) from None
+                log.warning(f"The job has trained. Waiting for the bucket: {error}")
+
     def _set_state(self, record: JobRecord, state: Any) -> None:
         if record.state != state:
+            replace(record, state=state).save(self._run)
             record.state = state
-            record.save(self._run)
 
     def _failure(self, record: JobRecord, cause: str) -> JobFailed:
         staged = None
