@@ -3,11 +3,14 @@
 import itertools
 import json
 import math
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from forestage.errors import ForestageError, unknown_name
+from forestage.formats import Format
 from forestage.jobs.record import JobRecord, jobs_of_pipeline_run, save_best_trial
 from forestage.jobs.supervisor import JobFailed, publish
 from forestage.progress import log
@@ -15,11 +18,17 @@ from forestage.results.run import Run
 from forestage.steps.runtime import running_step
 from forestage.steps.stage_out import Artifact, fill_model, read_metrics
 from forestage.steps.train import job_request, run_request
+from forestage.storage.client import Client
+from forestage.storage.errors import Unavailable
 from forestage.storage.uri import Uri
+from forestage.templates.names import job_name
 from forestage.templates.paramfile import read_value
 from forestage.units import parse_size
+from forestage.usage.text import escape_markdown
 
 MAX_TRIALS = 1000
+_TRIAL_ERROR = Format("trial-error", 1)
+_READERS = 16
 _GOALS = ("max", "min")
 _SHAPES = (
     "Write a grid, `{lr: [0.1, 0.01], epochs: [5, 10]}`, or a list, `[{lr: 0.1}, {lr: 0.01, epochs: 5}]`."
@@ -64,7 +73,12 @@ def list_trials(trials: str, goal: str) -> list[str]:
         return [json.dumps({"number": number, "values": values}) for number, values in enumerate(expanded, 1)]
 
 
+def _errors_folder(results: Uri, run_id: str) -> Uri:
+    return results / ".forestage/sweeps" / job_name("run", run_id)
+
+
 def run_trial(inputs: dict[str, Any]) -> None:
+    """KFP skips whatever follows a loop in which a step failed, so a trial's failure is only recorded."""
     with running_step():
         trial = json.loads(inputs.pop("trial"))
         flags = [f"--{name.lstrip('-')}={value}" for name, value in trial["values"].items()]
@@ -74,42 +88,72 @@ def run_trial(inputs: dict[str, Any]) -> None:
         log.info(f"Trial {trial['number']}: {' '.join(flags)}")
         try:
             publish(run_request(request))
-        except JobFailed as error:
+        except Unavailable:
+            # The step's retry can still publish what was trained.
+            raise
+        except (ForestageError, OSError) as error:
             log.warning(f"{error}\nThe other trials go on.")
+            if not isinstance(error, JobFailed):
+                where = _errors_folder(Uri.parse(inputs["results"]), request.run_id) / str(trial["number"])
+                Client().write(where, _TRIAL_ERROR.dump({**trial, "error": str(error).partition("\n")[0]}))
 
 
 @dataclass(frozen=True)
 class _Trial:
     number: int
     values: dict[str, str]
-    run: Run
-    score: float | None
-    problem: str
+    job: Uri | None = None
+    score: float | None = None
+    problem: str = ""
 
 
-def _read_trial(run: Run, metric: str) -> _Trial | None:
+def _read_trial(job: Uri, metric: str) -> _Trial | None:
+    run = Run(job)
     record = JobRecord.load(run)
     if record is None or record.trial is None:
         return None
-    score, problem = None, f"failed: {record.cause or 'it did not finish'}"
-    if run.result():
-        score = read_metrics(run.uri).get(metric)
-        problem = "" if score is not None else f"its metrics.json has no finite number named {metric}"
-    return _Trial(record.trial["number"], record.trial["values"], run, score, problem)
+    trial = _Trial(record.trial["number"], record.trial["values"], job)
+    if not run.is_complete():
+        return replace(trial, problem=f"failed: {record.cause or 'it did not finish'}")
+    metrics = read_metrics(job)
+    if metric in metrics:
+        return replace(trial, score=metrics[metric])
+    others = f", only {', '.join(list(metrics)[:5])}" if metrics else ""
+    return replace(trial, problem=f"its metrics.json has no finite number named {metric}{others}")
 
 
-def _cell(text: object) -> str:
-    return "".join(f"\\{char}" if char in "\\`*_[]<>|!" else char for char in " ".join(str(text).split()))
+def _read_trials(results: Uri, run_id: str, metric: str) -> list[_Trial]:
+    with ThreadPoolExecutor(_READERS) as pool:
+        read = pool.map(partial(_read_trial, metric=metric), jobs_of_pipeline_run(results, run_id))
+        trials = {trial.number: trial for trial in read if trial}
+    client = Client()
+    for info in client.list(_errors_folder(results, run_id)):
+        where = Uri(results.bucket, info.name)
+        note = _TRIAL_ERROR.load(client.read(where), where)
+        trial = trials.get(note["number"], _Trial(note["number"], note["values"]))
+        if trial.score is None:
+            trials[trial.number] = replace(trial, problem=f"failed: {note['error']}")
+    return list(trials.values())
 
 
-def _table(trials: list[_Trial], metric: str) -> str:
+def _rows(trials: list[_Trial], metric: str) -> list[list[str]]:
     names = list(dict.fromkeys(name for trial in trials for name in trial.values))
-    rows = [["trial", *names, metric, "results"]]
+    rows = [["trial", *names, metric, "results", "note"]]
     for trial in trials:
         values = (trial.values.get(name, "") for name in names)
-        rows.append([str(trial.number), *values, trial.problem or f"{trial.score:.6g}", str(trial.run.uri)])
-    lines = [f"| {' | '.join(map(_cell, row))} |" for row in rows]
-    return "\n".join([lines[0], "|---" * len(rows[0]) + "|", *lines[1:]])
+        score = "" if trial.score is None else f"{trial.score:.6g}"
+        rows.append([str(trial.number), *values, score, str(trial.job or ""), trial.problem])
+    return [[" ".join(cell.split()) for cell in row] for row in rows]
+
+
+def _as_markdown(rows: list[list[str]]) -> str:
+    header, *others = (f"| {' | '.join(map(escape_markdown, row))} |" for row in rows)
+    return "\n".join([header, "|---" * len(rows[0]) + "|", *others])
+
+
+def _as_text(rows: list[list[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
 def pick_best(
@@ -123,19 +167,20 @@ def pick_best(
 ) -> tuple[str]:
     with running_step():
         folder = Uri.parse(results)
-        read = (_read_trial(Run(job), metric) for job in jobs_of_pipeline_run(folder, run_id))
         sign = -1 if goal == "max" else 1
-        trials = sorted(filter(None, read), key=lambda t: (t.score is None, sign * (t.score or 0), t.number))
-        text = _table(trials, metric)
-        log.info(text)
-        Path(table.path).write_text(text, "utf-8")
+        trials = _read_trials(folder, run_id, metric)
+        trials.sort(key=lambda trial: (trial.score is None, sign * (trial.score or 0), trial.number))
+        rows = _rows(trials, metric)
+        log.info(_as_text(rows))
+        Path(table.path).write_text(_as_markdown(rows), "utf-8")
         if not trials or trials[0].score is None:
             raise ForestageError(f"No trial gave a `{metric}`. The table above says why for each.")
         best = trials[0]
-        result = best.run.result()
+        assert best.job
+        result = Run(best.job).result()
         assert result
-        save_best_trial(folder, run_id, best.run.uri, text)
-        fill_model(model, best.run.uri, result, parse_size(max_artifact_size))
+        save_best_trial(folder, run_id, best.job, _as_markdown(rows))
+        fill_model(model, best.job, result, parse_size(max_artifact_size))
         model.metadata["hyperparameters"] = best.values
         log.info(f"Trial {best.number} is the best, with {metric} {best.score:.6g}.")
-        return (str(best.run.uri),)
+        return (str(best.job),)

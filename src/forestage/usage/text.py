@@ -44,7 +44,7 @@ def _printable(text: str) -> str:
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text)
 
 
-def _escape(text: str) -> str:
+def escape_markdown(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>|#~&!]", r"\\\g<0>", _printable(text))
 
 
@@ -54,11 +54,11 @@ def to_markdown(summary: Summary) -> str:
         if isinstance(block, Table):
             rule = [":--", *["--:"] * (len(block.header) - 1)]
             rows = [block.header, rule, *block.rows] if block.rows else []
-            parts.append("\n".join(f"| {' | '.join(map(_escape, row))} |" for row in rows))
+            parts.append("\n".join(f"| {' | '.join(map(escape_markdown, row))} |" for row in rows))
         elif block[0] == "list":
-            parts.append("\n".join(f"- {_escape(item)}" for item in block[1]))
+            parts.append("\n".join(f"- {escape_markdown(item)}" for item in block[1]))
         else:
-            parts.append({"title": "# ", "heading": "## "}.get(block[0], "") + _escape(block[1]))
+            parts.append({"title": "# ", "heading": "## "}.get(block[0], "") + escape_markdown(block[1]))
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
