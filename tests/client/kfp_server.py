@@ -82,9 +82,14 @@ class KfpServer(ThreadingHTTPServer):
                     if isinstance(found := self.next_answers.pop(0), int):
                         raise Refused(found, "try later")
                     run.state = found
+                    run.state_history = [*(run.state_history or []), models.V2beta1RuntimeStatus(state=found)]
                 return run
             case "POST", ["runs", run_id, "terminate"]:
-                self._run(run_id).state = "CANCELED"
+                run = self._run(run_id)
+                if run.state not in ("PENDING", "RUNNING"):
+                    raise Refused(400, f"Failed to terminate a run {run_id}. Row not found")
+                # As in the real server, which never gives CANCELED.
+                run.state, self.next_answers = "CANCELING", ["CANCELING", "FAILED"]
                 return {}
         raise Refused(404, f"no {method} {path}")
 

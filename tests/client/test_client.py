@@ -1,12 +1,20 @@
 import json
+import logging
 import subprocess
 
 import kfp
+import numpy as np
 import pytest
 
 from forestage.client import Client
+from forestage.client.arguments import pipeline_arguments
 from forestage.components import use_image
 from forestage.errors import ForestageError
+from forestage.jobs.record import JobRecord, add_to_pipeline_run
+from forestage.progress import log
+from forestage.results.run import Run
+from forestage.steps.sweep import expand_trials
+from forestage.storage.uri import Uri
 from tests.client.kfp_server import KfpServer
 
 JOB = {"data": "gs://b/data", "results": "gs://b/out", "image": "trainer:1", "command": "python 'a b.py'"}
@@ -54,18 +62,57 @@ def test_a_run_is_started_followed_listed_and_cancelled(server):
     client.get(others[0].id).cancel()
     with pytest.raises(ForestageError, match=r"(?s)ended as CANCELED.*Logs: http"):
         others[0].wait()
+    others[0].cancel()
+    server.next_answers = ["FAILED"]
+    assert [listed.state for listed in client.runs()] == ["FAILED", "CANCELED", "SUCCEEDED"]
     with pytest.raises(ForestageError, match="published no results"):
         others[0].results  # noqa: B018
 
 
 @pytest.mark.parametrize(
     ("mistake", "message"),
-    [({"wrokers": 2}, "workers"), ({"workers": 2.5}, "whole number"), ({"image": None}, "needs `image`")],
+    [
+        ({"wrokers": 2}, "workers"),
+        ({"workers": 2.5}, "whole number"),
+        ({"image": None}, "needs `image`"),
+        ({"command": "a 'b"}, "closing quotation"),
+    ],
 )
 def test_a_mistake_never_reaches_the_server(server, mistake, message):
     with pytest.raises(ForestageError, match=message):
         connect(server).run("mpi", **(JOB | mistake))
     assert server.pipelines == server.runs == []
+
+
+def test_a_repeat_pins_code_that_was_given_as_a_bucket_folder(server):
+    run = connect(server).run("mpi", **JOB, code="gs://b/code")
+    job = Run(Uri("b", "out/job"))
+    pinned = {name: f"gs://b/out/.forestage/manifests/{name}.manifest" for name in ("data", "code")}
+    JobRecord("job", "mpijob", "", pinned).save(job)
+    add_to_pipeline_run(job.client, Uri("b", "out"), run.id, "job")
+    assert pinned.items() <= run.repeat().arguments.items()
+
+
+def test_a_failed_run_of_another_pipeline_is_told_as_such(server):
+    run = connect(server).run("mpi", **JOB)
+    server.runs[0].runtime_config, server.runs[0].state = None, "FAILED"
+    with pytest.raises(ForestageError, match="ended as FAILED"):
+        connect(server).get(run.id).wait()
+
+
+def test_the_link_is_shown_although_kfp_has_set_up_logging(server, monkeypatch, capsys):
+    monkeypatch.setattr(logging.root, "handlers", [logging.NullHandler()])
+    monkeypatch.setattr(log, "handlers", [])
+    monkeypatch.setattr(log, "propagate", True)
+    log.setLevel(logging.NOTSET)
+    assert connect(server).run("mpi", **JOB).link in capsys.readouterr().err
+
+
+def test_a_grid_may_come_from_numpy_or_range():
+    grid = {"lr": np.array([1e-5, 0.5]), "seed": range(1), "depth": np.int64(3), "net": "1.10"}
+    assert expand_trials(pipeline_arguments({"trials": grid})["trials"]) == [
+        {"lr": lr, "seed": "0", "depth": "3", "net": "1.10"} for lr in ("1e-05", "0.5")
+    ]
 
 
 def test_a_wrong_login_is_named_and_its_token_is_not(server):

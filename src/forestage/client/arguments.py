@@ -3,7 +3,7 @@
 import json
 import os
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from forestage.client.code import ship_code
@@ -14,23 +14,10 @@ from forestage.templates.paramfile import Unquoted, read_params
 
 # KFP servers may refuse a run whose parameters are larger.
 _MAX_BYTES = 10_000
-_PIPELINE_INPUTS = (
-    *(
-        "data",
-        "results",
-        "image",
-        "command",
-        "workers",
-        "gpus",
-        "accelerator",
-        "cloud",
-        "cache",
-        "cpu",
-        "memory",
-    ),
-    *("name", "code", "inputs", "include", "exclude", "max_restarts", "start_timeout", "prototype"),
-    *("trials", "metric", "goal", "kind"),
-)
+_PIPELINE_INPUTS = """
+    data results image command workers gpus accelerator cloud cache cpu memory name code inputs
+    include exclude max_restarts start_timeout prototype trials metric goal kind
+    """.split()  # noqa: SIM905
 _COUNTS = ("workers", "gpus", "max_restarts")
 
 
@@ -45,11 +32,21 @@ def _spell(value: object) -> str:
     """YAML in which what the user left unquoted stays so: only a parameter's type says what `30` means."""
     if isinstance(value, Mapping):
         return "{" + ", ".join(f"{_spell(str(key))}: {_spell(inner)}" for key, inner in value.items()) + "}"
-    if isinstance(value, list | tuple):
+    if hasattr(value, "tolist"):
+        # NumPy's arrays and numbers, as in np.logspace(-4, -2, 3).
+        return _spell(value.tolist())
+    if isinstance(value, Iterable) and not isinstance(value, str | bytes):
         return f"[{', '.join(map(_spell, value))}]"
     if isinstance(value, Unquoted) and not isinstance(value.meaning, str):
         return value
     return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def _words(command: str | Iterable[object]) -> list[str]:
+    try:
+        return shlex.split(command) if isinstance(command, str) else [str(word) for word in command]
+    except ValueError as error:
+        raise ForestageError(f"`command` cannot be split into words: {error}. Or give a list.") from None
 
 
 def _source(value: str | Run) -> str:
@@ -73,14 +70,14 @@ def pipeline_arguments(given: Mapping[str, Any]) -> dict[str, Any]:
         if name in _COUNTS:
             arguments[name] = _count(name, value)
         elif name == "command":
-            arguments[name] = shlex.split(value) if isinstance(value, str) else [str(word) for word in value]
+            arguments[name] = _words(value)
         elif name in ("include", "exclude"):
             arguments[name] = [value] if isinstance(value, str) else list(value)
         elif name == "inputs":
             named = read_params(value, "inputs") if isinstance(value, str) else value
             arguments[name] = {key: _source(source) for key, source in named.items()}
         elif name == "trials" and not isinstance(value, str):
-            arguments[name] = json.dumps(value)
+            arguments[name] = _spell(value)
         else:
             arguments[name] = str(_source(value))
     if (size := len(json.dumps(arguments).encode())) > _MAX_BYTES:

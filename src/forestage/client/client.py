@@ -1,6 +1,7 @@
 """A small client for the ready pipelines."""
 
 import itertools
+import logging
 import os
 import time
 from collections.abc import Mapping, Sequence
@@ -43,7 +44,8 @@ class Client:
         self._local = local
         self._templates = templates
         self._local_runs: list[Run] = []
-        if not log.hasHandlers():
+        # kfp gives the root logger a handler that shows only warnings, so having one proves nothing.
+        if log.level == logging.NOTSET and not log.isEnabledFor(logging.INFO):
             log_to_stderr()
 
     def upload(self, pipeline: Any, *, parallelism: int = DEFAULT_PARALLELISM) -> PipelineVersion:

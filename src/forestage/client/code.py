@@ -1,16 +1,20 @@
 """Shipping a local folder to the pods through the bucket, without what git ignores and without secrets."""
 
+import fnmatch
 import hashlib
 import os
 import re
+import shutil
+import subprocess
+import tempfile
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
-
-from pathspec import GitIgnoreSpec
 
 from forestage.errors import ForestageError
 from forestage.progress import Progress, log
 from forestage.storage.bulk import upload_files
+from forestage.storage.checksums import crc32c
 from forestage.storage.client import Client
 from forestage.storage.manifest import snapshot, store_manifest
 from forestage.storage.uri import Uri
@@ -20,20 +24,17 @@ MAX_BYTES = 200 * 2**20
 MAX_FILES = 20_000
 
 _CLUTTER = {".git", ".forestage", "__pycache__", ".ipynb_checkpoints"}
-_SECRET_NAMES = GitIgnoreSpec.from_lines(
-    """
-    .env .env.* *.env .envrc .netrc .pypirc .npmrc .git-credentials .boto kubeconfig
-    .ssh .aws .azure .kube .docker .gnupg **/.config/gcloud
+_SECRET_NAMES = """
+    .env .env.* *.env .envrc .netrc .pypirc .npmrc .git-credentials .boto kubeconfig kaggle.json
+    .ssh .aws .azure .kube .docker .gnupg .config/gcloud
     id_rsa id_dsa id_ecdsa id_ed25519 *.key *.p12 *.pfx *.jks *.keystore *.ppk
     """.split()  # noqa: SIM905
-)
+_SECRET_PATH = re.compile("|".join(fnmatch.translate(f"*/{name}") for name in _SECRET_NAMES), re.IGNORECASE)
 _KEY_CONTENT = re.compile(
     rb"-----BEGIN [A-Z ]*PRIVATE KEY( BLOCK)?-----(\s|\\n)+\w{4}"
     rb'|"refresh_token"\s*:\s*"1//|client-key-data:\s*\w{16}'
 )
 _MAX_KEY_BYTES = 64 * 1024
-
-_Rules = list[tuple[Path, GitIgnoreSpec]]
 
 
 def ship_code(folder: str | os.PathLike[str], results: Uri) -> Uri:
@@ -42,20 +43,22 @@ def ship_code(folder: str | os.PathLike[str], results: Uri) -> Uri:
     if not root.is_dir():
         raise ForestageError(f"code: {folder} is not a folder.")
     files = _files_to_ship(root)
-    digest = hashlib.sha256()
+    digest, checksums = hashlib.sha256(), {}
     for name, path in sorted(files.items()):
-        digest.update(os.fsencode(name) + b"\0" + hashlib.sha256(path.read_bytes()).digest())
+        content = path.read_bytes()
+        digest.update(os.fsencode(name) + b"\0" + hashlib.sha256(content).digest())
+        checksums[name] = crc32c(content)
     copy = results / ".forestage/code" / digest.hexdigest()[:32]
 
-    stored = {info.name.removeprefix(copy.prefix) for info in Client().list(copy)}
-    if missing := [(path, copy / name) for name, path in files.items() if name not in stored]:
+    # A file that is saved after it was hashed must not pass for the hashed one, now or in a later run.
+    stored = {info.name.removeprefix(copy.prefix): info.crc32c for info in Client().list(copy)}
+    if missing := [name for name in files if stored.get(name) != checksums[name]]:
         with Progress("Shipping code") as progress:
-            progress.expect(len(missing), sum(path.stat().st_size for path, _ in missing))
-            uploaded = upload_files(missing, on_progress=progress.advance)
-        if None in uploaded:
-            raise ForestageError(
-                f"{missing[uploaded.index(None)][0]} changed while it was shipped. Try again."
-            )
+            progress.expect(len(missing), sum(files[name].stat().st_size for name in missing))
+            uploaded = upload_files([(files[name], copy / name) for name in missing], progress.advance)
+        for name, info in zip(missing, uploaded, strict=True):
+            if info is None or info.crc32c != checksums[name]:
+                raise ForestageError(f"{files[name]} changed while it was shipped. Try again.")
     manifest = snapshot(copy)
     log.info(f"Code: {manifest.file_count:,} file(s) from {root}, {format_size(manifest.total_bytes)}.")
     return store_manifest(manifest, results)
@@ -64,7 +67,7 @@ def ship_code(folder: str | os.PathLike[str], results: Uri) -> Uri:
 def _files_to_ship(root: Path) -> dict[str, Path]:
     files: dict[str, Path] = {}
     links, size = [], 0
-    for path in _walk(root, root, _rules_above(root)):
+    for path in _without_clutter_and_secrets(root, _not_ignored(root)):
         if path.is_symlink():
             links.append(path)
         else:
@@ -97,30 +100,33 @@ def _check_limits(root: Path, files: dict[str, Path], size: int) -> None:
         )
 
 
-def _read_rules(base: Path, file: Path) -> _Rules:
-    if not file.is_file():
-        return []
-    return [(base, GitIgnoreSpec.from_lines(file.read_text("utf-8-sig", "replace").splitlines()))]
+def _git(folder: Path, *arguments: str) -> str:
+    if not shutil.which("git"):
+        raise ForestageError("code: git is needed to read .gitignore. Install it, or give a gs:// folder.")
+    done = subprocess.run(["git", "-C", folder, *arguments], capture_output=True, check=False)
+    # check-ignore exits with 1 for "no".
+    if done.returncode not in (0, 1):
+        raise ForestageError(f"code: git cannot list {folder}: {os.fsdecode(done.stderr).strip()}")
+    return os.fsdecode(done.stdout)
 
 
-def _rules_above(root: Path) -> _Rules:
-    repository = next((folder for folder in (root, *root.parents) if (folder / ".git").exists()), None)
-    if repository is None:
-        return []
-    rules = _read_rules(repository, repository / ".git/info/exclude")
-    for folder in reversed(root.parents):
-        if folder.is_relative_to(repository):
-            rules += _read_rules(folder, folder / ".gitignore")
+def _not_ignored(folder: Path) -> Iterator[Path]:
+    """The files and links that git tracks or would add, in submodules and nested repositories too."""
+    listing = ("ls-files", "-z", "--cached", "--others", "--exclude-standard")
+    inside = any((parent / ".git").exists() for parent in folder.parents)
     # Whoever names an ignored folder, such as build/, means to ship it.
-    return [] if root != repository and _is_ignored(root, rules) else rules
-
-
-def _is_ignored(path: Path, rules: _Rules) -> bool:
-    ending = "/" if path.is_dir() else ""
-    for base, spec in reversed(rules):
-        if (ignored := spec.check_file(path.relative_to(base).as_posix() + ending).include) is not None:
-            return ignored
-    return False
+    if (folder / ".git").exists() or (inside and not _git(folder.parent, "check-ignore", f"./{folder.name}")):
+        names = _git(folder, *listing)
+    else:
+        with tempfile.TemporaryDirectory() as empty:
+            _git(Path(empty), "init")
+            names = _git(folder, f"--git-dir={empty}/.git", "--work-tree=.", *listing)
+    for name in names.split("\0"):
+        path = folder / name
+        if path.is_symlink() or path.is_file():
+            yield path
+        elif path != folder and (path / ".git").exists():
+            yield from _not_ignored(path)
 
 
 def _holds_a_key(path: Path) -> bool:
@@ -131,15 +137,18 @@ def _holds_a_key(path: Path) -> bool:
     )
 
 
-def _walk(root: Path, folder: Path, rules: _Rules) -> Iterator[Path]:
-    rules = rules + _read_rules(folder, folder / ".gitignore")
-    for path in sorted(folder.iterdir()):
-        is_environment = (path / "pyvenv.cfg").exists() or (path / "conda-meta").exists()
-        if path.name in _CLUTTER or is_environment or _is_ignored(path, rules):
-            continue
-        if _SECRET_NAMES.match_file(path.relative_to(root)) or _holds_a_key(path):
+def _without_clutter_and_secrets(root: Path, paths: Iterator[Path]) -> Iterator[Path]:
+    @cache
+    def is_shipped(path: Path) -> bool:
+        if path == root:
+            return True
+        if not is_shipped(path.parent) or path.name in _CLUTTER:
+            return False
+        if any(os.path.exists(path / mark) for mark in ("pyvenv.cfg", "conda-meta")):
+            return False
+        if _SECRET_PATH.match(f"/{path.relative_to(root)}") or _holds_a_key(path):
             log.warning(f"Code: left out {path}, which may hold a secret. Pass secrets with `secrets`.")
-        elif path.is_symlink() or path.is_file():
-            yield path
-        elif path.is_dir():
-            yield from _walk(root, path, rules)
+            return False
+        return True
+
+    return filter(is_shipped, paths)

@@ -27,13 +27,14 @@ class Execution(Protocol):
     def cancel(self) -> None: ...
 
 
-def pinned_inputs(job: Uri) -> dict[str, Any]:
+def pinned_inputs(job: Uri, *, with_code: bool = False) -> dict[str, Any]:
     """The pipeline inputs that give exactly the data that this job read."""
     record = JobRecord.load(JobFolder(job))
     if record is None or "data" not in record.datasets:
         raise ForestageError(f"{job} is not the folder of a job that read a dataset.")
     named = {name: uri for name, uri in record.datasets.items() if name not in ("data", "code")}
-    return {"data": record.datasets["data"], "inputs": named, "include": [], "exclude": []}
+    pinned = {"data": record.datasets["data"], "inputs": named, "include": [], "exclude": []}
+    return pinned | ({"code": record.datasets.get("code")} if with_code else {})
 
 
 @dataclass(frozen=True)
@@ -83,8 +84,8 @@ class Run:
 
     def fetch(self, folder: str | os.PathLike[str]) -> Path:
         """Downloads the results into a new or empty folder."""
-        target = Path(folder)
-        if target.exists() and any(target.iterdir()):
+        target = Path(folder).expanduser()
+        if target.exists() and (target.is_file() or any(target.iterdir())):
             raise ForestageError(f"{target} is not empty. Name a new folder, so that nothing is overwritten.")
         download_results(Uri.parse(self.results), target)
         return target
@@ -97,10 +98,13 @@ class Run:
 
     def repeat(self, **changes: Any) -> "Run":
         """A new run on the same pinned data and code, with these inputs changed."""
-        return self._start_again({**self.arguments, **pinned_inputs(self._first_job()), **changes})
+        pinned = pinned_inputs(self._first_job(), with_code=True)
+        return self._start_again({**self.arguments, **pinned, **changes})
 
     @property
     def _results_root(self) -> Uri:
+        if "results" not in self.arguments:
+            raise ForestageError(f"The run {self.name} has no input named `results` to find its jobs by.")
         return Uri.parse(self.arguments["results"])
 
     def _first_job(self) -> Uri:

@@ -128,13 +128,27 @@ class ServerRun:
     def __init__(self, server: Server, run_id: str) -> None:
         self.run_id = run_id
         self._server = server
+        self._terminated = False
 
     @property
     def state(self) -> str:
-        return str(self._server.get(self.run_id).state or "PENDING")
+        return self._state_of(self._server.get(self.run_id))
 
     def cancel(self) -> None:
-        self._server.terminate(self.run_id)
+        try:
+            self._server.terminate(self.run_id)
+            self._terminated = True
+        except ForestageError:
+            # The server refuses to terminate a run that has ended, or is being terminated.
+            if self.state not in ("CANCELING", *self._END_STATES):
+                raise
+
+    def _state_of(self, run: Any) -> str:
+        """KFP ends a terminated run as FAILED. Its history shows CANCELING only if that lasted a while."""
+        last_two = [status.state for status in run.state_history or []][-2:]
+        if run.state == "FAILED" and (self._terminated or "CANCELING" in last_two):
+            return "CANCELED"
+        return str(run.state or "PENDING")
 
     def wait(self, timeout: float | None = None) -> None:
         began = answered = time.monotonic()
@@ -147,19 +161,20 @@ class ServerRun:
                     raise
             else:
                 answered = time.monotonic()
-                _tell_changes(run, told)
-                if run.state in self._END_STATES:
+                state = self._state_of(run)
+                _tell_changes(run, state, told)
+                if state in self._END_STATES:
                     break
             waited = time.monotonic() - began
             if timeout is not None and waited > timeout:
                 raise TimeoutError(f"The run is still going after {timeout} s.")
             time.sleep(min(5, 0.2 + waited / 10))
-        if run.state != "SUCCEEDED":
+        if state != "SUCCEEDED":
             detail = f": {run.error.message}" if run.error and run.error.message else "."
-            raise ForestageError(f"The run ended as {run.state}{detail}")
+            raise ForestageError(f"The run ended as {state}{detail}")
 
 
-def _tell_changes(run: Any, told: dict[str, str]) -> None:
+def _tell_changes(run: Any, run_state: str, told: dict[str, str]) -> None:
     tasks = run.run_details.task_details if run.run_details else None
     # The server also lists Argo's own nodes.
     states = {
@@ -167,7 +182,7 @@ def _tell_changes(run: Any, told: dict[str, str]) -> None:
         for task in tasks or []
         if not re.search(r"driver|^executor|^root$", task.display_name or "executor")
     }
-    for name, state in {**states, "run": run.state}.items():
+    for name, state in {**states, "run": run_state}.items():
         if state and told.get(name) != state:
             told[name] = state
             log.info(f"{name}: {state.lower()}")
