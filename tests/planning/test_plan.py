@@ -6,6 +6,7 @@ from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
 
+from forestage import fetch
 from forestage.cli.main import main
 from forestage.errors import ForestageError
 from forestage.planning.catalog import find_machine, machines
@@ -14,6 +15,7 @@ from forestage.planning.disks import GIB, Disk
 from forestage.planning.plan import make_plan
 from forestage.planning.prices import list_prices, load_prices
 from forestage.planning.ssd import local_ssd
+from forestage.storage.download import RANGE_BYTES
 
 
 def plan(machine_type="", **options):
@@ -182,6 +184,15 @@ def test_a_node_price_is_counted_and_bundled_ssds_not_twice():
 def test_prefetch_takes_as_long_as_its_slowest_bound(machine, options, bound, seconds):
     estimate = plan(machine, dataset_size="100GiB", **options)["prefetch"]
     assert (estimate["bound_by"], estimate["seconds"]) == (bound, pytest.approx(seconds))
+
+
+def test_reads_are_counted_as_the_prefetch_makes_them(gcs, tmp_path):
+    for name, size in {"large": RANGE_BYTES + 1, "small": 1, "other": 1}.items():
+        gcs.put("b", f"train/{name}", bytes(size))
+    fetch("gs://b/train", tmp_path)
+    reads = [call for call in gcs.calls("read") if call.name.startswith("train/")]
+    assert plan("g2-standard-8", source="gs://b/train")["dataset"]["reads"] == len(reads) == 4
+    assert plan("g2-standard-8", dataset_size=str(15 * RANGE_BYTES), files=10)["dataset"]["reads"] == 20
 
 
 def test_a_source_is_listed_but_only_after_the_other_checks(gcs):

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from forestage.planning.catalog import Machine, catalog, one_of
 from forestage.planning.dataset import Dataset
 from forestage.planning.disks import GIB, Disk
-from forestage.planning.estimate import read_requests
 from forestage.planning.layout import Layout
 from forestage.planning.prices import Prices
 from forestage.planning.request import Request
@@ -102,7 +101,7 @@ def _hourly(
 def _once(dataset: Dataset, location: str, storage_class: str, prices: Prices) -> Iterator[Line]:
     rates = prices["bucket"][location]
     pages = math.ceil(dataset.files / catalog()["bucket"]["names_per_page"])
-    reads, gib = read_requests(dataset), dataset.copies * dataset.bytes / GIB
+    reads, gib = dataset.copies * dataset.reads, dataset.copies * dataset.bytes / GIB
     yield Line("GCS listing", f"{pages:,} class A operations", None, pages / 1000 * rates["class_a"])
     yield Line("GCS reads", f"{reads:,} class B operations", None, reads / 1000 * rates["class_b"])
     yield Line("GCS egress", f"{gib:,.1f} GiB, {location}", None, gib * rates["egress"])

@@ -1,6 +1,7 @@
 """How much there is to fetch, and how much of it lands on each node."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass
 
 from forestage.planning.catalog import catalog
@@ -8,6 +9,8 @@ from forestage.planning.disks import MIB
 from forestage.planning.request import Request, byte_count
 
 _BLOCK = 4096
+# The download engine's, which is slow to import.
+_RANGE_BYTES = 16 * MIB
 # ext4 makes one inode for this much space, so many tiny files run out of inodes first.
 _BYTES_PER_INODE = 16384
 
@@ -17,9 +20,14 @@ class Dataset:
     bytes: int
     files: int
     files_assumed: bool
+    reads: int  # requests for one copy: a large object is read in ranges
     shards: int
     copies: int  # how many times the whole of it is read from the bucket
     node_disk_bytes: int
+
+
+def _reads(size: float) -> int:
+    return max(1, math.ceil(size / _RANGE_BYTES))
 
 
 def measure(request: Request) -> Dataset | None:
@@ -31,11 +39,13 @@ def measure(request: Request) -> Dataset | None:
         uri = Uri.parse(request.source)
         manifest = load_manifest(uri) if is_manifest(uri) else snapshot(uri)
         on_disk = max(manifest.disk_bytes(shards), manifest.file_count * _BYTES_PER_INODE // shards)
-        return Dataset(manifest.total_bytes, manifest.file_count, False, shards, copies, on_disk)
+        reads = sum(_reads(size) * count for size, count in Counter(manifest.files.sizes).items())
+        return Dataset(manifest.total_bytes, manifest.file_count, False, reads, shards, copies, on_disk)
     if not request.dataset_size:
         return None
     size = byte_count(request.dataset_size)
     files = request.files or math.ceil(size / MIB / catalog()["assumptions"]["file_mib"])
     # On average a file wastes half of its last block.
     on_disk = max(size + request.files * _BLOCK // 2, request.files * _BYTES_PER_INODE)
-    return Dataset(size, files, not request.files, shards, copies, math.ceil(on_disk / shards))
+    reads = files * _reads(size / files) if files else 0
+    return Dataset(size, files, not request.files, reads, shards, copies, math.ceil(on_disk / shards))

@@ -1,14 +1,10 @@
 """How long a prefetch takes: the slowest of the things that bound it."""
 
-import math
 from dataclasses import dataclass
 
 from forestage.planning.catalog import catalog
 from forestage.planning.dataset import Dataset
 from forestage.planning.disks import MIB
-
-# A large object is read in ranges, each a request. This size is an assumption.
-_RANGE_BYTES = 32 * MIB
 
 
 @dataclass(frozen=True)
@@ -25,16 +21,11 @@ class Estimate:
     bounds: list[Bound]
 
 
-def read_requests(dataset: Dataset) -> int:
-    """Of all nodes together."""
-    return dataset.copies * max(dataset.files, math.ceil(dataset.bytes / _RANGE_BYTES))
-
-
 def estimate_prefetch(dataset: Dataset, write_speed: int, download_speed: float) -> Estimate:
     assumed = catalog()["assumptions"]
     download_speed = download_speed or assumed["download_speed"]
     file_rate, read_rate = assumed["files_per_second"], catalog()["bucket"]["reads_per_second"]
-    node_mib, requests = dataset.bytes / dataset.shards / MIB, read_requests(dataset)
+    node_mib, requests = dataset.bytes / dataset.shards / MIB, dataset.copies * dataset.reads
     bounds = [
         Bound("disk", node_mib / write_speed, f"writes {write_speed:,} MiB/s"),
         Bound("network", node_mib / download_speed, f"{download_speed:,g} MiB/s to each node (assumed)"),
