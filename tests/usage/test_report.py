@@ -7,8 +7,13 @@ import pytest
 from click.testing import CliRunner
 
 from forestage.cli.main import main
+from forestage.errors import ForestageError
+from forestage.jobs.record import add_to_pipeline_run
 from forestage.planning.prices import load_prices
+from forestage.storage.client import Client
+from forestage.storage.uri import Uri
 from forestage.usage.events import EventLog
+from forestage.usage.loading import find_run
 from forestage.usage.report import build_report
 from tests.usage.runs import GIB, T0, InventedRun, preempted_on_the_way, succeeded
 
@@ -236,3 +241,18 @@ def test_a_damaged_record_is_named_and_the_rest_reported(gcs, damage):
     report = build_report(run)
     assert report.to_json()["totals"]["cpu_seconds"] == 4030
     assert "Left out: samples-1.json" in str(report)
+
+
+def test_runs_are_found_without_listing_their_files(gcs):
+    results = Uri("b", "out")
+    for name in ("old", "new", "deleted"):
+        add_to_pipeline_run(Client(), results, name, name)
+    for name in ("old", "new"):
+        gcs.put("b", f"out/{name}/.forestage/usage/events-1.json", b"")
+    for number in range(200):
+        gcs.put("b", f"out/old/{number}", b"")
+    gcs.faults.page_size = 10
+    with pytest.raises(ForestageError, match=r"such as:\n  gs://b/out/new\n  gs://b/out/old$"):
+        find_run(results)
+    assert len(gcs.calls("list")) < 10
+    assert find_run(results / "old/incomplete") == results / "old"

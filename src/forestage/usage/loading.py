@@ -1,5 +1,6 @@
 """Finding a run and reading its usage records."""
 
+import itertools
 import math
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -15,6 +16,7 @@ from forestage.usage.records import EVENTS, SAMPLES, USAGE_FOLDER
 from forestage.usage.timeline import HEARTBEAT
 
 _READERS = 16
+_RUNS_SHOWN = 10
 
 
 @dataclass(frozen=True)
@@ -111,16 +113,25 @@ def load_records(run: Uri) -> Records:
 
 
 def find_run(results: Uri) -> Uri:
-    """`results` itself if it is a run, else the only run below it."""
+    """The run that `results` is, or holds the unfinished files of; else the only run below it."""
     client = Client()
-    if next(iter(client.list(results / USAGE_FOLDER)), None):
-        return results
-    marker = f"/{USAGE_FOLDER}/"
-    folders = {info.name.partition(marker)[0] for info in client.list(results) if marker in info.name}
-    runs = [Uri(results.bucket, folder) for folder in sorted(folders)]
+
+    def is_run(folder: Uri) -> bool:
+        return next(client.list(folder / USAGE_FOLDER), None) is not None
+
+    if run := next(filter(is_run, (results, Uri.parse(str(results).removesuffix("/incomplete")))), None):
+        return run
+    # The index of pipeline runs spares a listing of all their files. It lacks detached jobs.
+    index = sorted(client.list(results / ".forestage/runs"), key=lambda info: -info.generation)
+    newest = dict.fromkeys(results / info.name.rpartition("/")[2] for info in index)
+    runs = list(itertools.islice(filter(is_run, newest), _RUNS_SHOWN))
+    if len(runs) < 2:
+        marker = f"/{USAGE_FOLDER}/"
+        folders = {info.name.partition(marker)[0] for info in client.list(results) if marker in info.name}
+        runs = [Uri(results.bucket, folder) for folder in sorted(folders)]
     if not runs:
         raise NotFound(f"There is no run in {results}. Give the URI that `forestage run` printed last.")
     if len(runs) > 1:
-        listing = "".join(f"\n  {run}" for run in runs)
-        raise ForestageError(f"{results} holds {len(runs)} runs. Give one of them:{listing}")
+        listing = "".join(f"\n  {run}" for run in runs[:_RUNS_SHOWN])
+        raise ForestageError(f"{results} holds several runs. Give one, such as:{listing}")
     return runs[0]
