@@ -184,6 +184,12 @@ def test_a_progress_bar_is_shown_as_it_ends_and_an_endless_line_in_pieces():
     assert [*shown_lines(io.BytesIO(output))] == ["dos", "100%", "\ufffd", "x" * 65_536, "x" * 4_464, "2%"]
 
 
+def test_a_mistyped_restore_from_is_refused_before_any_pod(gcs):
+    with pytest.raises(ForestageError, match=r"^restore_from: gs://b/typo holds neither"):
+        run_job(LocalBackend(), request("true", params={"restore_from": "gs://b/typo"}))
+    assert gcs.names("b", "out/") == []
+
+
 def test_a_command_that_does_not_exist_is_named():
     with pytest.raises(JobFailed, match="'no-such-trainer' cannot be started"):
         run_job(LocalBackend(), request(["no-such-trainer"]))

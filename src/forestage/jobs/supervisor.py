@@ -20,6 +20,7 @@ from forestage.jobs.summary import event_log, replicas_of
 from forestage.jobs.verdict import Verdict, disruption_in
 from forestage.planning.checks import check_job
 from forestage.progress import log
+from forestage.results.checkpoints import check_restorable
 from forestage.results.run import Result, Run
 from forestage.storage.errors import AccessDenied, Unavailable
 from forestage.storage.uri import Uri
@@ -156,6 +157,8 @@ class _Supervisor:
 
     def _first_record(self) -> JobRecord:
         self._run.client.check_writable(self._results)
+        if earlier := self._params.get("restore_from"):
+            check_restorable(Run(Uri.parse(earlier)))
         datasets = pin_inputs(self._params, self._results)
         namespace = self._params.get("namespace", "")
         return JobRecord(
