@@ -27,19 +27,20 @@ def _cores(quantity: object) -> float:
     return float(text[:-1]) / 1000 if text.endswith("m") else float(text)
 
 
-def _requested(resources: Mapping[str, Any]) -> dict[str, Any]:
+def _requested(resources: Mapping[str, Any], gpus: int) -> dict[str, Any]:
     amounts = {**resources.get("limits", {}), **resources.get("requests", {})}
+    # Network adapters are resources with a vendor's prefix too, so only `gpus` tells which is the GPU.
+    has_gpus = any("/" in name and str(count) == str(gpus) for name, count in amounts.items())
     return {
         "cpu": _cores(amounts["cpu"]) if "cpu" in amounts else None,
         "memory": parse_size(str(amounts["memory"])) if "memory" in amounts else None,
-        # Devices are the resources with a vendor's prefix.
-        "gpus": max((int(count) for name, count in amounts.items() if "/" in name), default=0),
+        "gpus": gpus if has_gpus else 0,
     }
 
 
 def event_log(run: Uri, job: Mapping[str, Any], params: Params) -> EventLog:
     requested = {
-        role: _requested(template["spec"]["containers"][0].get("resources", {}))
+        role: _requested(template["spec"]["containers"][0].get("resources", {}), params.get("gpus", 0))
         for role, _, template in pod_templates(job)
     }
     return EventLog(run, name=params["name"], kind=job["kind"], requested=requested, settings=params)

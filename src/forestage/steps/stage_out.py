@@ -2,6 +2,7 @@
 
 import json
 import posixpath
+import re
 import sys
 from pathlib import Path
 from typing import Any, Protocol
@@ -49,6 +50,8 @@ def read_metrics(job: Uri) -> dict[str, float]:
     except (ValueError, TypeError, RecursionError) as error:
         log.warning(f"{job / METRICS_FILE} is not a JSON object: {error}")
         return {}
+    if texts := [name for name, value in written.items() if re.fullmatch(r"'[-+]?\d*\.\d+'", repr(value))]:
+        log.warning(f"{METRICS_FILE} has {texts[0]!r} as text, so it is no metric. Write it without quotes.")
     return {
         name: value
         for name, value in written.items()
