@@ -1,3 +1,4 @@
+import json
 import os
 import signal
 import threading
@@ -8,7 +9,7 @@ from forestage.emulator.faults import Faults
 from forestage.errors import ForestageError
 from forestage.storage import bulk, engine, stage
 from forestage.storage.checksums import crc32c
-from forestage.storage.errors import AccessDenied, ObjectChanged
+from forestage.storage.errors import AccessDenied, ObjectChanged, Retained
 from forestage.storage.stage import stage_out
 from forestage.storage.tree import scan
 from forestage.storage.uri import Uri
@@ -147,6 +148,26 @@ def test_who_may_not_delete_uploads_without_parts(gcs, tmp_path, small_pieces):
     gcs.faults.denied = ["storage.objects.delete"]
     stage_out(tmp_path, OUT)
     assert stored(gcs) == files
+
+
+def test_a_write_once_bucket_gets_no_parts_and_takes_further_files(gcs, tmp_path, small_pieces):
+    gcs.create_bucket("b", retention=True)
+    files = {}
+    for name in ("first", "second"):
+        files |= write_tree(tmp_path, {name: content(70_000)})
+        stage_out(tmp_path, OUT)
+        assert {path: data for path, data in stored(gcs).items() if data} == files
+    write_tree(tmp_path, {"first": b"other"})
+    with pytest.raises(Retained, match=r"out/first.*no retention policy"):
+        stage_out(tmp_path, OUT)
+
+
+def test_the_record_holds_only_the_largest_files(gcs, tmp_path, monkeypatch):
+    monkeypatch.setattr(stage, "_MOST_RECORDED", 1)
+    write_tree(tmp_path, {"a": content(70_000), "a.b": content(80_000), "a-/b": content(75_000)})
+    stage_out(tmp_path, OUT)
+    assert list(json.loads(gcs.get("b", "out/.forestage/stage-out.json"))["files"]) == ["a.b"]
+    assert stage_out(tmp_path, OUT).uploaded_files == 0
 
 
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])

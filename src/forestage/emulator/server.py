@@ -60,10 +60,12 @@ class Emulator:
         for name in Faults.__slots__:
             setattr(self._api.faults, name, getattr(faults, name))
 
-    def create_bucket(self, name: str, *, versioning: bool = False, requester_pays: bool = False) -> None:
+    def create_bucket(
+        self, name: str, *, versioning: bool = False, requester_pays: bool = False, retention: bool = False
+    ) -> None:
         with self._store.lock:
             bucket = self._store.buckets.setdefault(name, Bucket(name))
-            bucket.versioning, bucket.requester_pays = versioning, requester_pays
+            bucket.versioning, bucket.requester_pays, bucket.retention = versioning, requester_pays, retention
 
     def put(self, bucket: str, name: str, data: bytes, *, composite: bool = False, **metadata: Any) -> int:
         """Stores an object and returns its generation. Fields are named like `content_encoding`."""

@@ -44,6 +44,8 @@ class Bucket:
     name: str
     versioning: bool = False
     requester_pays: bool = False
+    # As under a retention policy that has not run out for any object.
+    retention: bool = False
     live: dict[str, StoredObject] = field(default_factory=dict)
     noncurrent: dict[tuple[str, int], StoredObject] = field(default_factory=dict)
     # Code point order is the order of the UTF-8 bytes, which GCS lists by.
@@ -65,12 +67,23 @@ class Bucket:
         old = self.live.get(name)
         if old is None:
             bisect.insort(self.sorted_names, name)
-        elif self.versioning:
-            self.noncurrent[name, old.generation] = old
+        else:
+            self.refuse_if_retained(name)
+            if self.versioning:
+                self.noncurrent[name, old.generation] = old
         self.live[name] = new
+
+    def refuse_if_retained(self, name: str) -> None:
+        if self.retention:
+            message = (
+                f"Object '{self.name}/{name}' is subject to bucket's retention policy or object retention "
+                "and cannot be deleted or overwritten."
+            )
+            raise ApiError(403, "retentionPolicyNotMet", message)
 
     def remove(self, name: str, generation: int | None = None) -> None:
         found = self.find(name, generation)
+        self.refuse_if_retained(name)
         if self.noncurrent.pop((name, found.generation), None):
             return
         del self.live[name]

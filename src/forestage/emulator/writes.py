@@ -121,6 +121,8 @@ class Writes:
             wanted = (source.get("objectPreconditions") or {}).get("ifGenerationMatch")
             if wanted is not None and str(wanted) != str(part.generation):
                 raise precondition_failed()
+            if delete_sources:
+                bucket.refuse_if_retained(source["name"])
             parts.append(part)
         components = sum(part.resource.get("componentCount", 1) for part in parts)
         data = b"".join(part.data for part in parts)

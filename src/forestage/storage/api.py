@@ -22,7 +22,7 @@ BINARY = "application/octet-stream"
 AS_STORED = ("Accept-Encoding: gzip",)
 MOST_COMPOSED = 32
 
-_GARBLED_TRIES = 4
+_GARBLED_TRIES = 8
 _JSON = ("Content-Type: application/json",)
 _BOUNDARY = os.urandom(16).hex()
 _MULTIPART = (f"Content-Type: multipart/related; boundary={_BOUNDARY}",)
@@ -163,6 +163,7 @@ def insert(
     path = f"/upload/storage/v1/b/{uri.bucket}/o?uploadType=multipart&fields={FIELDS}"
     retry = None
     may_have_landed = False
+    garbled = 0
     while True:
         condition = "" if if_generation is None else f"&ifGenerationMatch={if_generation}"
         response: Response = yield Request(
@@ -172,7 +173,11 @@ def insert(
             try:
                 info = parse_object(json.loads(response.body))
             except (ValueError, LookupError, TypeError):
-                raise _not_gcs("write", uri, response) from None
+                # An HTTP/2 stream that is closed early looks like a whole answer.
+                if (garbled := garbled + 1) == _GARBLED_TRIES:
+                    raise _not_gcs("write", uri, response) from None
+                may_have_landed = True
+                continue
             if info.crc32c == crc:
                 return info
             if_generation = None if if_generation is None else info.generation

@@ -38,8 +38,8 @@ def upload_files(
             raise ForestageError(f"cannot write {str(target)!r}: {why}.")
         with suppress(FileNotFoundError, NotADirectoryError):
             uploads[index] = Upload(version_of(file), target)
-    total_bytes = sum(upload.file.size for upload in uploads.values())
-    with uploading(len(uploads), total_bytes, on_progress) as uploader:
+    with uploading(on_progress) as uploader:
+        uploader.expect(len(uploads), sum(upload.file.size for upload in uploads.values()))
         for_each = (uploader.jobs(upload, partial(results.__setitem__, at)) for at, upload in uploads.items())
         uploader.pool.submit(job for jobs in for_each for job in jobs)
         uploader.pool.run()
@@ -54,15 +54,12 @@ def version_of(file: AnyPath | LocalFile) -> FileVersion:
 
 
 @contextmanager
-def uploading(
-    files: int, size: int, on_progress: OnProgress | None, home: Uri | None = None
-) -> Iterator[Uploader]:
+def uploading(on_progress: OnProgress | None, home: Uri | None = None) -> Iterator[Uploader]:
     """An uploader whose temporary parts are removed however the block ends."""
     pool = Pool(on_progress)
-    uploader = Uploader(pool, size, home)
+    uploader = Uploader(pool, home)
     try:
         with pool:
-            pool.expect(files, size)
             yield uploader
     finally:
         if uploader.loose_parts:

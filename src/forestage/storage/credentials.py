@@ -51,7 +51,13 @@ class DefaultCredentials:
     def token(self, rejected: Token | None = None) -> Token:
         with self._lock:
             if self._token == rejected or time.time() >= self._token.renew_at:
-                self._token = self._renew()
+                try:
+                    self._token = self._renew()
+                except AccessDenied:
+                    if self._token == rejected or not self._token.value:
+                        raise
+                    # Renewal is early, so the token in hand may well outlast the token server's outage.
+                    self._token = self._token._replace(renew_at=time.time() + _SECONDS_BETWEEN_RENEWALS)
             return self._token
 
     def _renew(self) -> Token:

@@ -23,6 +23,10 @@ class AccessDenied(ForestageError):
     pass
 
 
+class Retained(AccessDenied):
+    """A retention policy or a hold keeps an object from being replaced or deleted, by anybody."""
+
+
 class Unavailable(ForestageError):
     """Retries ran out. The same call may work later."""
 

@@ -18,13 +18,13 @@ from forestage.storage.endpoint import Endpoint
 from forestage.storage.engine import Engine
 from forestage.storage.messages import Operation
 
-# Eight processes fill a 100 Gbit/s link. More would only cost memory and connections.
+# At about 100 MB/s a stream, 16 streams in each of eight processes are what 100 Gbit/s takes.
 MOST_PROCESSES = 8
 # A slot is one small request in flight. 256 of them at 25 ms each keep a core busy.
 _SLOTS_PER_PROCESS = 256
 _SLOTS_IN_ALL = 1024
 _BYTES_PER_SLOT = 128 * 1024
-_SLOTS_PER_STREAM = 16
+_STREAMS_PER_PROCESS = 16
 _SPARE_DESCRIPTORS = 128
 # As much work as is worth starting a process for.
 _FILES_PER_PROCESS = 900
@@ -93,6 +93,7 @@ class Pool:
         descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         by_descriptors = (descriptors - _SPARE_DESCRIPTORS) // 2 if descriptors > 0 else _SLOTS_PER_PROCESS
         self._slots = max(min(_SLOTS_PER_PROCESS, _SLOTS_IN_ALL // self._most_processes, by_descriptors), 8)
+        self._slots_per_stream = max(self._slots // _STREAMS_PER_PROCESS, 1)
         self._own = _Lane()
         self._workers: list[_WorkerLane] = []
         self._sources: deque[Iterator[Job]] = deque()
@@ -156,7 +157,7 @@ class Pool:
             if job is None:
                 sources.remove(source)
                 continue
-            weight = job.weight or min(1 + job.size // _BYTES_PER_SLOT, _SLOTS_PER_STREAM)
+            weight = job.weight or min(1 + job.size // _BYTES_PER_SLOT, self._slots_per_stream)
             number = next(self._numbers)
             self._running[number] = (job, weight)
             lane.load += weight

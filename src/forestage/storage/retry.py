@@ -9,13 +9,22 @@ import pycurl
 from forestage.errors import ForestageError
 from forestage.progress import log
 from forestage.storage.credentials import ANONYMOUS
-from forestage.storage.errors import AccessDenied, Conflict, Corrupted, NoSuchBucket, NotFound, Unavailable
+from forestage.storage.errors import (
+    AccessDenied,
+    Conflict,
+    Corrupted,
+    NoSuchBucket,
+    NotFound,
+    Retained,
+    Unavailable,
+)
 from forestage.storage.messages import Operation, Request, Response
 from forestage.storage.uri import Uri
 
 _TRANSIENT = {0, 408, 429, 500, 502, 503, 504}
 _UNTRUSTED = {pycurl.E_PEER_FAILED_VERIFICATION, pycurl.E_SSL_CACERT_BADFILE}
 _UNREACHABLE = {pycurl.E_COULDNT_CONNECT, pycurl.E_COULDNT_RESOLVE_HOST, pycurl.E_COULDNT_RESOLVE_PROXY}
+_SIGNS_OF_RETENTION = (b"retentionPolicyNotMet", b"objectUnderActiveHold", b"cannot be deleted")
 _PERMISSIONS = {
     "read": ("storage.objects.get", "roles/storage.objectViewer"),
     "list": ("storage.objects.list", "roles/storage.objectViewer"),
@@ -91,6 +100,8 @@ class Retry:
                 f"{cannot}: it is in a requester pays bucket. Set FORESTAGE_BILLING_PROJECT to the project "
                 f"to bill, in which {identity} needs serviceusage.services.use."
             )
+        if response.status == 403 and any(sign in response.body for sign in _SIGNS_OF_RETENTION):
+            return Retained(f"{cannot}: {reason}. Use a bucket with no retention policy or default hold.")
         if response.status in (401, 403):
             permission, role = _PERMISSIONS[self._action]
             fix = f"That takes {permission} on the bucket, which {role} grants."

@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -41,10 +41,23 @@ def scan(
     `ignore` gets each relative path, a folder's with a final slash. `seen_as` is where the folder's writer
     has it mounted, so that its absolute links are understood. `any_name` keeps names that GCS refuses.
     """
+    tree = Tree()
+    tree.files = sorted(walk(tree, folder, ignore, seen_as, any_name=any_name))
+    return tree
+
+
+def walk(
+    tree: Tree,
+    folder: str | os.PathLike[str],
+    ignore: Callable[[str], bool] | None = None,
+    seen_as: str = "",
+    *,
+    any_name: bool = False,
+) -> Iterator[LocalFile]:
+    """Like `scan`, but yields the files in no order, and notes only the rest in `tree`."""
     root = os.path.realpath(folder)
     if not os.path.isdir(root):
         raise ForestageError(f"{os.fspath(folder)} is not a folder.")
-    tree = Tree()
     pending: list[tuple[str, str, tuple[str, ...]]] = [("", root, (root,))]
     while pending:
         prefix, real_folder, ancestors = pending.pop()
@@ -90,12 +103,10 @@ def scan(
                 kept = True
                 times = status.st_mtime_ns, status.st_ctime_ns
                 mode = stat.S_IMODE(status.st_mode)
-                tree.files.append(LocalFile(path, real_path, status.st_size, *times, status.st_ino, mode))
+                yield LocalFile(path, real_path, status.st_size, *times, status.st_ino, mode)
         if prefix and not kept:
             tree.empty_folders.append(prefix.rstrip("/"))
-    tree.files.sort()
     tree.empty_folders.sort()
-    return tree
 
 
 class _BadLink(Exception):

@@ -37,14 +37,18 @@ def parts_folder(home: Uri, target: Uri) -> Uri:
 class Uploader:
     """Makes the jobs of one batch of uploads. Parts go under `home`, or else beside their target."""
 
-    def __init__(self, pool: Pool, total_bytes: int, home: Uri | None = None) -> None:
+    def __init__(self, pool: Pool, home: Uri | None = None) -> None:
         self.pool = pool
         # Parts that may exist. Whoever gives up on the batch deletes them.
         self.loose_parts: set[Uri] = set()
         self._home = home
-        # Files are split only as far as it takes to keep enough streams busy.
-        self.part_bytes = min(max(-(-total_bytes // _STREAMS_WANTED), SMALLEST_PART), _LARGEST_PART)
+        self.part_bytes = SMALLEST_PART
         self._may_delete: dict[str, bool] = {}
+
+    def expect(self, files: int, size: int) -> None:
+        """Announces the batch. Its files are split only as far as it takes to keep enough streams busy."""
+        self.pool.expect(files, size)
+        self.part_bytes = min(max(-(-size // _STREAMS_WANTED), SMALLEST_PART), _LARGEST_PART)
 
     def jobs(self, upload: Upload, then: Callable[[ObjectInfo | None], object]) -> Iterator[Job]:
         """`then` gets the object, or None if the file changed or vanished: nothing is stored in that case."""
@@ -69,25 +73,29 @@ class Uploader:
     def _large_jobs(self, upload: Upload, then: Callable[[ObjectInfo | None], object]) -> Iterator[Job]:
         folder = parts_folder(self._home or upload.target.parent, upload.target) / os.urandom(8).hex()
         if folder.bucket not in self._may_delete:
-            # Someone who may only create objects could never remove the parts.
-            self._may_delete[folder.bucket] = self.pool.engine.run(_is_deletable(folder / "0"))
+            self._may_delete[folder.bucket] = self.pool.engine.run(self._is_deletable(folder / "probe"))
         if self._may_delete[folder.bucket]:
             yield from _CompositeUpload(self, upload, folder, then).jobs()
         else:
             yield _whole_job(upload, then)
 
+    def _is_deletable(self, probe: Uri) -> Operation[bool]:
+        """Whether parts could be removed. The permission shows without an object, but retention does not."""
+        try:
+            yield from api.delete(probe)
+            self.loose_parts.add(probe)
+            yield from api.write(probe, b"")
+            yield from api.delete(probe)
+            deletable = True
+        except AccessDenied:
+            deletable = False
+        self.loose_parts.discard(probe)
+        return deletable
+
 
 def _whole_job(upload: Upload, then: Callable[[ObjectInfo | None], object]) -> Job:
     size = upload.file.size
     return Job(_upload_range, (upload.file, 0, size, upload.target, upload.content_type), size, 1, then)
-
-
-def _is_deletable(absent: Uri) -> Operation[bool]:
-    try:
-        yield from api.delete(absent)
-    except AccessDenied:
-        return False
-    return True
 
 
 def _upload_small(
