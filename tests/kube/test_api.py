@@ -1,3 +1,7 @@
+import json
+import os
+from pathlib import Path
+
 import pytest
 
 from forestage.errors import ForestageError
@@ -68,3 +72,47 @@ def test_in_a_pod_a_rotated_token_is_picked_up(tmp_path, monkeypatch):
         "team",
         "Bearer two",
     )
+
+
+def log_in(user):
+    path = Path(os.environ["KUBECONFIG"])
+    path.write_text(json.dumps({**json.loads(path.read_text()), "users": [{"name": "u", "user": user}]}))
+
+
+def plugin(command, *args):
+    return {"exec": {"apiVersion": "client.authentication.k8s.io/v1", "command": command, "args": args}}
+
+
+@pytest.mark.parametrize("source", ["plugin", "file", "kubeconfig"])
+def test_a_token_that_expires_unannounced_is_replaced(server, tmp_path, source):
+    def issue(token):
+        credential = {"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential"}
+        (tmp_path / "plugin").write_text(json.dumps({**credential, "status": {"token": token}}))
+        (tmp_path / "file").write_text(token)
+        users = {"plugin": plugin("cat", "plugin"), "file": {"tokenFile": "file"}}
+        log_in(users.get(source, {"token": token}))
+        server.routes[SECRET] = lambda request: (
+            {"data": token} if request.headers["Authorization"] == f"Bearer {token}" else refusal(401)
+        )
+
+    issue("one")
+    api = Api()
+    assert api.find(SECRET) == {"data": "one"}
+    issue("two")
+    assert api.find(SECRET) == {"data": "two"}
+
+
+def test_logging_in_again_never_leads_to_another_cluster(server, api):
+    path = Path(os.environ["KUBECONFIG"])
+    path.write_text(path.read_text().replace(server.url, f"{server.url}/other").replace("hush", "other"))
+    seen = []
+    server.routes[SECRET] = lambda request: seen.append(request.headers["Authorization"]) or refusal(401)
+    with pytest.raises(ForestageError, match="Log in"):
+        api.find(SECRET)
+    assert seen == ["Bearer hush"]
+
+
+def test_a_credential_plugin_that_fails_is_named(server):
+    log_in(plugin("no-such-auth-plugin"))
+    with pytest.raises(ForestageError, match="no-such-auth-plugin"):
+        Api()

@@ -1,6 +1,8 @@
 """The Kubernetes API in plain dicts: any manifest, in any context."""
 
 import json
+import math
+import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -33,6 +35,9 @@ _APPLY = "application/apply-patch+yaml"
 _RETRY_APPLY = _RETRY.new(status_forcelist=(429, 502, 503, 504))
 _TIMEOUT = urllib3.Timeout(connect=5, read=35)
 _CONNECTIONS = 8
+# Watches and logs each hold a connection, and urllib3 warns of every one that it cannot take back.
+_POOL_SIZE = 128
+_SECONDS_BETWEEN_LOGINS = 5
 
 
 class ApiError(ForestageError):
@@ -80,9 +85,9 @@ class Api:
                 f"{which} leads to {self.server}, but this is meant for {server}. "
                 "Name a context of that cluster."
             )
-        options = {"maxsize": _CONNECTIONS, **self.connection.tls}
-        proxy = self.connection.proxy
-        self._pool = urllib3.ProxyManager(proxy, **options) if proxy else urllib3.PoolManager(**options)
+        self._pool = _pool_for(self.connection)
+        self._logging_in = threading.Lock()
+        self._logged_in_again = -math.inf
         self._clock_offset = 0.0
         self._resources: dict[str, dict[str, Object]] = {}
 
@@ -180,13 +185,33 @@ class Api:
     def _send(
         self, method: str, path: str, query: Mapping[str, str | int], content_type: str, **options: Any
     ) -> urllib3.BaseHTTPResponse:
+        url = f"{self.server}{path}?{urlencode(query)}".removesuffix("?")
+        used = self.connection
+        try:
+            return self._request(method, url, content_type, options)
+        except ApiError as error:
+            if error.status != 401 or not self._replace_credentials(used):
+                raise
+        return self._request(method, url, content_type, options)
+
+    def _replace_credentials(self, refused: Connection) -> bool:
+        """Whether there are others to try."""
+        with self._logging_in:
+            due = time.monotonic() > self._logged_in_again + _SECONDS_BETWEEN_LOGINS
+            if self.connection is refused and refused.afresh and due:
+                self._logged_in_again = time.monotonic()
+                fresh = refused.afresh()
+                if fresh.server == self.server:
+                    self._pool, self.connection = _pool_for(fresh), fresh
+            return self.connection is not refused
+
+    def _request(self, method: str, url: str, content_type: str, options: Object) -> urllib3.BaseHTTPResponse:
         headers = {
             "Accept": "application/json, */*",
-            "Authorization": self.connection.authorization(),
+            "Authorization": self._authorization(),
             "Content-Type": content_type,
             "User-Agent": "forestage",
         }
-        url = f"{self.server}{path}?{urlencode(query)}".removesuffix("?")
         try:
             sent = {name: value for name, value in headers.items() if value}
             response = self._pool.request(method, url, headers=sent, redirect=False, **options)
@@ -198,6 +223,12 @@ class Api:
         if date := response.headers.get("Date"):
             self._clock_offset = parsedate_to_datetime(date).timestamp() - time.time()
         return response
+
+    def _authorization(self) -> str:
+        try:
+            return self.connection.authorization()
+        except Exception as error:  # Each provider of tokens has errors of its own.
+            raise Unreachable(f"cannot renew the credentials for {self.server}: {error}") from None
 
     def _refusal(self, response: urllib3.BaseHTTPResponse) -> ApiError:
         if response.status == 401:
@@ -216,6 +247,15 @@ def if_allowed(read: Callable[[], T]) -> T | None:
         if error.status == 403:
             return None
         raise
+
+
+def _pool_for(connection: Connection) -> urllib3.PoolManager:
+    options = {"maxsize": _POOL_SIZE, **connection.tls}
+    return (
+        urllib3.ProxyManager(connection.proxy, **options)
+        if connection.proxy
+        else urllib3.PoolManager(**options)
+    )
 
 
 def _root(api_version: str) -> str:

@@ -1,8 +1,10 @@
 """Where the API server is, and how to prove who we are. The only module that imports `kubernetes`."""
 
 import os
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +22,9 @@ class Connection:
     tls: dict[str, Any] = field(default_factory=dict)
     """Keyword arguments for urllib3."""
     proxy: str = ""
-    in_pod: bool = False
     context: str = ""
+    afresh: Callable[[], "Connection"] | None = None
+    """Reads the kubeconfig and runs its plugin again, for credentials that expire without notice."""
 
 
 def connect(context: str = "") -> Connection:
@@ -29,7 +32,7 @@ def connect(context: str = "") -> Connection:
     named = context or os.environ.get("KUBECONFIG")
     if not named and os.environ.get("KUBERNETES_SERVICE_HOST") and (_POD_CREDENTIALS / "token").exists():
         return _from_pod()
-    return _from_kubeconfig(context)
+    return _from_kubeconfig(os.environ.get("KUBECONFIG") or os.path.expanduser("~/.kube/config"), context)
 
 
 def _from_pod() -> Connection:
@@ -41,16 +44,14 @@ def _from_pod() -> Connection:
         namespace=(_POD_CREDENTIALS / "namespace").read_text().strip(),
         authorization=lambda: f"Bearer {(_POD_CREDENTIALS / 'token').read_text().strip()}",
         tls={"ca_certs": str(_POD_CREDENTIALS / "ca.crt")},
-        in_pod=True,
     )
 
 
-def _from_kubeconfig(context: str) -> Connection:
+def _from_kubeconfig(paths: str, context: str) -> Connection:
     import yaml
     from kubernetes.client import Configuration
     from kubernetes.config import ConfigException, kube_config
 
-    paths = os.environ.get("KUBECONFIG") or os.path.expanduser("~/.kube/config")
     settings = Configuration()
     try:
         merged = kube_config.KubeConfigMerger(paths).config
@@ -73,6 +74,25 @@ def _from_kubeconfig(context: str) -> Connection:
 
     chosen = loader.current_context["context"]
     cluster = merged["clusters"].get_with_name(chosen["cluster"])["cluster"]
+    user = (
+        merged["users"].get_with_name(chosen["user"], safe=True)
+        if "users" in merged and "user" in chosen
+        else None
+    )
+    plugin = user and user["user"].safe_get("exec")
+    if plugin and not (settings.api_key or settings.cert_file):
+        # The library only logs why, and would carry on as an anonymous user.
+        raise ForestageError(
+            f"{plugin.get('command')}, which the kubeconfig names, gave no credentials. "
+            "Install it, or log in again."
+        )
+    refreshing = threading.Lock()
+
+    def authorization() -> str:
+        # Or every thread would run the plugin when the token is about to expire.
+        with refreshing:
+            return settings.get_api_key_with_prefix("authorization") or ""
+
     tls = {
         "ca_certs": settings.ssl_ca_cert,
         "cert_file": settings.cert_file,
@@ -83,8 +103,9 @@ def _from_kubeconfig(context: str) -> Connection:
     return Connection(
         server=settings.host.rstrip("/"),
         namespace=chosen.get("namespace") or "default",
-        authorization=lambda: settings.get_api_key_with_prefix("authorization") or "",
+        authorization=authorization,
         tls={name: value for name, value in tls.items() if value},
         proxy=cluster.safe_get("proxy-url") or "",
         context=loader.current_context["name"],
+        afresh=partial(_from_kubeconfig, paths, loader.current_context["name"]),
     )
