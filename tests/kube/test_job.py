@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from forestage.errors import ForestageError
 from forestage.jobs.kube import events
 from forestage.jobs.kube.job import KubernetesJob
 from forestage.jobs.kube.lease import Lease
@@ -62,7 +63,6 @@ def test_a_pod_that_vanished_behind_a_410_is_remembered_as_disrupted(training):
     ("job", "event", "phase"),
     [
         (tfjob(), "DELETED", "deleted"),
-        (tfjob(condition("Succeeded"), condition("Running", "False")), "MODIFIED", "succeeded"),
         (tfjob(condition("Failed")), "MODIFIED", "failed"),
     ],
 )
@@ -98,11 +98,55 @@ def test_a_pod_that_vanished_unseen_is_taken_for_the_cause_of_the_failure(traini
     assert training.state(lambda state: state.phase == "failed").pods[0].disruption == "killed"
 
 
-def test_a_success_that_a_deletion_brought_about_is_a_disruption(training):
-    training.pods.deaf = True
-    training.pods.put(pod(exited(0, 19), phase="Succeeded", deleted=18))
-    training.jobs.put(tfjob(condition("Succeeded")))
-    assert training.state(lambda state: state.phase == "succeeded").pods[0].disruption == "killed"
+@pytest.mark.parametrize("job_event", ["MODIFIED", "DELETED"])
+@pytest.mark.parametrize(
+    ("deleted", "ended", "disruption"),
+    [(18, 19, "killed"), (20, 20, "killed"), (25, 26, "killed"), (25, 19, "")],
+    ids=["before the success", "in its second", "a worker that was still writing", "after its end"],
+)
+def test_exit_0_is_no_success_for_a_trainer_that_was_deleted(training, job_event, deleted, ended, disruption):
+    training.jobs.put(tfjob(condition("Succeeded", second=20), condition("Running", "False")), job_event)
+    training.state(lambda state: state.phase == "succeeded")
+    training.pods.put(pod(exited(0, ended), phase="Succeeded", deleted=deleted))
+    assert training.state(lambda state: state.pods[0].gone).pods[0].disruption == disruption
+
+
+def silent_pod():
+    return pod(conditions=[condition("Ready", "False"), condition("ContainersReady")])
+
+
+def test_a_node_that_misses_a_few_heartbeats_ends_nothing(training):
+    training.pods.put(silent_pod())
+    training.pods.put(pod(index=1))
+    first, _ = training.state(lambda state: len(state.pods) == 2).pods
+    assert (first.disruption, first.gone) == ("", False)
+
+
+@pytest.mark.parametrize("sign", ["time", "a peer's crash"])
+def test_a_silent_node_is_lost(training, monkeypatch, sign):
+    training.pods.put(silent_pod())
+    if sign == "time":
+        monkeypatch.setattr("forestage.jobs.kube.job._LONGEST_SILENCE", 0)
+    else:
+        training.pods.put(pod(exited(1), index=1))
+    lost = training.state(lambda state: state.pods[0].disruption).pods[0]
+    assert (lost.disruption, lost.gone, lost.message) == ("lost", True, "node n1 stopped reporting")
+
+
+def test_a_node_that_comes_back_is_not_blamed_for_a_later_crash(training):
+    training.pods.put(silent_pod())
+    training.pods.put(pod(exited(1)))
+    assert training.state(lambda state: state.pods[0].trainer_exit).pods[0].disruption == ""
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [{"spec": {}}, {"status": {"conditions": [condition("PodScheduled") | {"lastTransitionTime": "?"}]}}],
+)
+def test_a_change_that_cannot_be_read_fails_the_step_and_does_not_blind_it(training, damage):
+    training.pods.put(pod() | damage)
+    with pytest.raises(ForestageError, match="cannot follow"):
+        training.state(lambda state: False)
 
 
 def test_suspension_queues_and_preempts(training):

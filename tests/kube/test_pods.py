@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from forestage.jobs.kube.pods import read_pod
+from forestage.jobs.kube.pods import node_is_silent, read_pod
 from tests.kube.objects import START, condition, exited, pod, waiting
 
 
@@ -27,7 +27,6 @@ CASES = {
     "drain": (pod(conditions=target("EvictionByEvictionAPI"), deleted=20), "evicted"),
     "taint": (pod(conditions=target("DeletionByTaintManager"), deleted=20), "lost"),
     "node deleted": (pod(phase="Failed", conditions=target("DeletionByPodGC")), "lost"),
-    "node silent": (pod(conditions=SILENT), "lost"),
     "node rebooted": (pod(exited(255, reason="Unknown"), phase="Failed"), "lost"),
     "kubelet has no room": (pod(phase="Failed", reason="OutOfnvidia.com/gpu"), "evicted"),
     "kubelet under pressure": (pod(phase="Failed", reason="Evicted", message=PRESSURE), "evicted"),
@@ -36,7 +35,6 @@ CASES = {
     "saved and left on SIGTERM": (pod(exited(0, 21), phase="Succeeded", deleted=20), "killed"),
     "failed, then deleted": (pod(exited(1, 10), phase="Failed", deleted=20), ""),
     "preemption that never came": (pod(conditions=target("PreemptionByScheduler")), ""),
-    "readiness gate": (pod(conditions=[{**SILENT[0], "reason": "ReadinessGatesNotReady"}, SILENT[1]]), ""),
 }
 
 
@@ -51,8 +49,13 @@ def test_a_storage_limit_is_not_worth_another_attempt():
     assert STORAGE in broken and "output_size" in broken
 
 
-def test_nobody_waits_for_a_silent_node():
-    assert read_pod(pod(conditions=SILENT), None).gone
+def test_a_readiness_gate_is_no_silent_node():
+    assert node_is_silent(pod(conditions=SILENT))
+    assert not node_is_silent(pod(conditions=[{**SILENT[0], "reason": "ReadinessGatesNotReady"}, SILENT[1]]))
+
+
+def test_nobody_waits_for_a_node_that_kubernetes_has_given_up():
+    assert read_pod(CASES["taint"][0], None).gone
     assert not read_pod(pod(deleted=20), None).gone
 
 

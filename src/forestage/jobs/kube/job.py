@@ -10,7 +10,7 @@ from forestage.jobs.kube.api import Api, Object, describe, if_allowed, reference
 from forestage.jobs.kube.events import Warnings
 from forestage.jobs.kube.lease import Lease
 from forestage.jobs.kube.logs import JobLogs
-from forestage.jobs.kube.pods import read_pod
+from forestage.jobs.kube.pods import ended_before_deletion, node_is_silent, read_pod
 from forestage.jobs.kube.status import condition, deletion_time, explanation, seconds
 from forestage.jobs.kube.watch import Watch
 from forestage.jobs.kube.workloads import expected_pods
@@ -22,6 +22,8 @@ _LOG_SECONDS = 3
 _BATCH_SECONDS_PER_POD = 0.0001
 # A zonal control plane is away for several minutes during an upgrade.
 _LONGEST_OUTAGE = 30 * 60
+# A node that is busy, or whose kubelet restarts, goes on training without its heartbeat.
+_LONGEST_SILENCE = 2 * 60
 
 
 def pod_selector(job_name: str) -> dict[str, str]:
@@ -46,6 +48,7 @@ class KubernetesJob:
         self.expected_pods = expected_pods(job)
         self._pods: dict[str, Pod] = {}
         self._objects: dict[str, Object] = {}
+        self._silent_since: dict[str, float] = {}
         self._job_exists = True
         self._deleting = self._deleted = self._caught_up = False
         self._returned: JobState | None = None
@@ -73,6 +76,8 @@ class KubernetesJob:
                 state = self._state()
         if state.phase in ("queued", "active") and not self._deleting:
             self._give_up_after_outage()
+        if not self._deleting and (failure := self._job_watch.failure or self._pod_watch.failure):
+            raise ForestageError(f"cannot follow {describe(self._job)}, as this is not understood: {failure}")
         self._returned = state
         return state
 
@@ -140,17 +145,23 @@ class KubernetesJob:
             )
         with self._changed:
             self._pods[pod.uid], self._objects[pod.uid] = pod, item
+            if node_is_silent(item):
+                self._silent_since.setdefault(pod.uid, time.monotonic())
+            else:
+                self._silent_since.pop(pod.uid, None)
         self._logs.update(pod, item)
         if pod != before:
             self._notify()
 
     def _tidying(self, pod: Object) -> bool:
         """Whether a deletion of this pod follows from the job's end, rather than causing it."""
-        if self._deleting or not self._job_exists:
+        if self._deleting:
             return True
-        if succeeded := seconds(condition(self._job, self._kind.success).get("lastTransitionTime")):
-            # A trainer that exits 0 on SIGTERM makes its job succeed, half trained.
-            return succeeded <= (deletion_time(pod) or succeeded)
+        if condition(self._job, self._kind.success):
+            # A trainer that exits 0 on SIGTERM looks successful, half trained.
+            return ended_before_deletion(pod)
+        if not self._job_exists:
+            return True
         # A batch Job, as under a TrainJob, deletes the other pods first and reports the failure afterwards.
         failures = [seconds(self._ending().get("lastTransitionTime"))]
         for other in self._pods.values():
@@ -167,7 +178,7 @@ class KubernetesJob:
         return bool(asked or condition(self._job, "Suspended"))
 
     def _state(self) -> JobState:
-        pods = tuple(map(self._with_warning, self._pods.values()))
+        pods = tuple(self._unless_lost(self._with_warning(pod)) for pod in self._pods.values())
         ending = self._ending()
         if ending and ending["type"] == self._kind.success:
             return JobState("succeeded", "", pods)
@@ -195,6 +206,18 @@ class KubernetesJob:
         if warning and _is_being_set_up(pod) and not warning.startswith("FailedScheduling"):
             return replace(pod, waiting=warning)
         return pod
+
+    def _unless_lost(self, pod: Pod) -> Pod:
+        """A silent node is taken for dead after a while, or at once when the job is over anyway."""
+        since = self._silent_since.get(pod.uid)
+        if since is None:
+            return pod
+        failed = condition(self._job, self._kind.failure) or any(map(_crashed, self._pods.values()))
+        if not (self._deleting or failed or time.monotonic() - since >= _LONGEST_SILENCE):
+            return pod
+        if pod.disruption or _crashed(pod):
+            return replace(pod, gone=True)
+        return replace(pod, gone=True, disruption="lost", message=f"node {pod.node} stopped reporting")
 
     def _why_pods_are_missing(self) -> str:
         if self._warnings.latest is None or len(self._pods) >= self.expected_pods:

@@ -59,11 +59,11 @@ def read_pod(pod: Object, before: Pod | None, *, present: bool = True, tidying: 
     disruption, message = _disruption(pod, now, present=present, tidying=tidying)
     if disruption and not _failed_first(pod, known, now):
         # A dead node never reports the end of its containers, so nobody should wait for that.
-        return replace(now, disruption=disruption, message=message, gone=now.gone or _node_is_silent(pod))
+        return replace(now, disruption=disruption, message=message, gone=now.gone or _given_up(pod))
     message = explanation(status)
     if status.get("phase") == "Failed" and not tidying:
         now = replace(now, broken=now.broken or _own_failure(pod))
-    return replace(now, message=message, gone=now.gone or _node_is_silent(pod))
+    return replace(now, message=message, gone=now.gone or _given_up(pod))
 
 
 def _disruption(pod: Object, now: Pod, *, present: bool, tidying: bool) -> tuple[Disruption, str]:
@@ -78,7 +78,7 @@ def _disruption(pod: Object, now: Pod, *, present: bool, tidying: bool) -> tuple
         return "preempted", told
     if reason.startswith("OutOf") or status.get("message", "").startswith("Pod was rejected"):
         return "evicted", told
-    if reason == "NodeLost" or _node_is_silent(pod):
+    if reason == "NodeLost":
         return "lost", f"node {now.node} stopped reporting"
     if reason:
         return "", ""
@@ -101,13 +101,22 @@ def _failed_first(pod: Object, known: Pod, now: Pod) -> bool:
     return bool(known.trainer_exit) or (taken is not None and now.trainer_exit.time < taken)
 
 
-def _node_is_silent(pod: Object) -> bool:
+def ended_before_deletion(pod: Object) -> bool:
+    """Times are whole seconds, and a trainer that obeys SIGTERM ends within the same one."""
+    end, deleted = _exit(container_status(pod)), deletion_time(pod)
+    return end is not None and (deleted is None or end.time < deleted)
+
+
+def _given_up(pod: Object) -> bool:
+    return condition(pod, "DisruptionTarget").get("reason") == "DeletionByTaintManager"
+
+
+def node_is_silent(pod: Object) -> bool:
     """When a node goes quiet its pods are marked unready from outside, over kubelet's last word."""
     unready = condition(pod, "Ready", "False")
     gated = unready.get("reason") == "ReadinessGatesNotReady"
     running = pod.get("status", {}).get("phase") == "Running"
-    marked = running and bool(unready) and not gated and bool(condition(pod, "ContainersReady"))
-    return marked or condition(pod, "DisruptionTarget").get("reason") == "DeletionByTaintManager"
+    return running and bool(unready) and not gated and bool(condition(pod, "ContainersReady"))
 
 
 def _own_failure(pod: Object) -> str:

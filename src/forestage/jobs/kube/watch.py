@@ -25,6 +25,8 @@ class Watch:
         selector: dict[str, str],
         on_change: Callable[[Object, bool], None],
     ) -> None:
+        self.failure = ""
+        """Why a change could not be taken in. The caller's picture is wrong from then on."""
         self._api = api
         self._path = api.path(collection, named=False)
         self._selector = selector
@@ -57,10 +59,10 @@ class Watch:
                 listed = {item["metadata"]["uid"]: item for item in listing["items"] or []}
                 for uid, item in listed.items():
                     if self._known.get(uid) != item:
-                        self._on_change(item, True)
+                        self._report(item, True)
                 for uid, item in self._known.items():
                     if uid not in listed:
-                        self._on_change(item, False)
+                        self._report(item, False)
                 self._known = listed
 
     def _run(self) -> None:
@@ -72,7 +74,7 @@ class Watch:
                     self._list()
                     expired = False
                 self._follow()
-            except (ForestageError, ValueError, OSError) as error:
+            except Exception as error:  # Without this thread the job would hold its GPUs for ever.
                 # Listing again cures 410 Gone, and also a server that lags behind our version.
                 expired = expired or isinstance(error, ApiError)
                 log.debug(f"watching {self._path}: {error}")
@@ -99,7 +101,13 @@ class Watch:
                     self._known[item["metadata"]["uid"]] = item
                     if not present:
                         del self._known[item["metadata"]["uid"]]
-                    self._on_change(item, present)
+                    self._report(item, present)
+
+    def _report(self, item: Object, present: bool) -> None:
+        try:
+            self._on_change(item, present)
+        except Exception as error:
+            self.failure = f"{item['metadata']['name']}: {error!r}"
 
     def _advance(self, versioned: Object) -> bool:
         """Whether this is news. A listing can overtake the watch, and the other way round."""
