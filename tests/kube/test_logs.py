@@ -64,3 +64,23 @@ def test_hundreds_of_pods_open_few_streams_and_last_lines_outlive_the_pod(server
     assert {"[worker-0] z", "[worker-0 agent] z"} <= set(said)
     server.routes[path] = refusal(404)
     assert logs.last_lines(read_pod(items[0], None), items[0], agent=False)[-1] == "z"
+
+
+@pytest.mark.parametrize("stamp", [b"2030-01-01T20:00:01.5+08:00", b"2030-01-01T07:00:01.000000005-05:00"])
+def test_following_resumes_at_the_right_time_on_a_node_with_a_time_zone(server, api, stamp):
+    server.routes["/log"] = [stamp + b" a\n"]
+    followed = ContainerLog(api, "/log", "trainer", "w")
+    until(lambda: len(server.requests) > 1)
+    followed.finish()
+    followed.wait(10)
+    assert server.requests[1][2]["sinceTime"] == "2030-01-01T12:00:01Z"
+
+
+def test_following_outlasts_the_refusals_of_a_server_that_is_starting(server, api, said):
+    first = iter([refusal(403)])
+    server.routes["/log"] = lambda request: next(first, None) or [since(request)]
+    followed = ContainerLog(api, "/log", "trainer", "w")
+    until(lambda: server.requests)
+    followed.finish()
+    followed.wait(10)
+    assert len(said) == len(LINES)

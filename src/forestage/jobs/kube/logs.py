@@ -3,6 +3,7 @@
 import threading
 import time
 from collections import Counter, deque
+from datetime import UTC, datetime
 
 from forestage.errors import ForestageError
 from forestage.jobs.backend import Pod
@@ -17,7 +18,7 @@ _LONGEST_LINE = 1 << 16
 # Following can stall when kubelet rotates the file; a fresh request gets it going.
 _IDLE_SECONDS = 60
 _TRIES_AFTER_THE_END = 3
-_SECOND = len("2030-01-01T00:00:00")
+_PAUSE_WHEN_REFUSED = 30
 
 
 class ContainerLog:
@@ -29,7 +30,7 @@ class ContainerLog:
         self._container = container
         self._prefix = prefix
         # A request can start at a whole second only, so that second's lines have to be recognised.
-        self._second = b""
+        self._second = 0
         self._shown: Counter[bytes] = Counter()
         self._ended = threading.Event()
         self._thread = threading.Thread(target=self._run, name=f"log {prefix}", daemon=True)
@@ -53,8 +54,12 @@ class ContainerLog:
                 if last:
                     return
             except (ForestageError, OSError) as error:
-                if isinstance(error, ApiError) and error.status in (403, 404):
+                status = error.status if isinstance(error, ApiError) else None
+                if status == 404 or (status == 403 and last):
                     return
+                if status == 403:
+                    # A server that is starting refuses everyone for a moment.
+                    pause = _PAUSE_WHEN_REFUSED
                 log.debug(f"reading the log of {self._prefix}: {error}")
             tries -= last
             self._ended.wait(pause)
@@ -63,7 +68,7 @@ class ContainerLog:
     def _read(self, *, follow: bool) -> None:
         query = {"container": self._container, "timestamps": "true", "follow": str(follow).lower()}
         if self._second:
-            query["sinceTime"] = f"{self._second.decode()}Z"
+            query["sinceTime"] = f"{datetime.fromtimestamp(self._second, UTC):%Y-%m-%dT%H:%M:%SZ}"
         repeats = self._shown.copy()
         lines = self._reader.open(query, idle=_IDLE_SECONDS)
         if follow and self._ended.is_set():
@@ -71,14 +76,17 @@ class ContainerLog:
             self._reader.interrupt()
         for line in lines:
             stamp, _, text = line.partition(b" ")
-            if stamp[10:11] != b"T":
+            try:
+                # It is in the node's time zone.
+                second = int(datetime.fromisoformat(stamp.decode()).timestamp())
+            except ValueError:
                 # kubelet's own complaint, such as a log that has been removed.
                 continue
             if repeats[stamp]:
                 repeats[stamp] -= 1
                 continue
-            if stamp[:_SECOND] > self._second:
-                self._second = stamp[:_SECOND]
+            if second > self._second:
+                self._second = second
                 self._shown.clear()
             self._shown[stamp] += 1
             self.recent.append(_as_shown(text))
