@@ -1,6 +1,7 @@
 from click.testing import CliRunner
 
 from forestage.cli.main import main
+from tests.kube.fake_api import refusal
 
 
 def doctor(*arguments):
@@ -23,3 +24,8 @@ def test_an_old_cluster_is_blocking(server):
     server.routes["/version"] = {"gitVersion": "v1.27.3"}
     done = doctor()
     assert done.exit_code == 1 and "1.29" in done.stdout
+
+
+def test_a_cluster_that_lets_nobody_in_is_not_ok(server):
+    server.routes["/api/v1"] = refusal(403, 'forbidden: User "system:anonymous" cannot get path')
+    assert doctor().exit_code == 1

@@ -54,3 +54,19 @@ def test_renewal_outlasts_a_refusing_server(server, api, said):
     until(lambda: deadlines(server))
     lease.abandon()
     assert len(said) == 1 and "Cannot renew job-lease" in said[0]
+
+
+def test_a_renewal_that_comes_a_moment_late_does_not_count(server, api):
+    expired = stored(conditions=[condition("FailureTarget")])
+    server.routes[PATH] = lambda request: expired if request.command == "PATCH" else stored()
+    assert not Lease(api, stored(), 240).renew()
+
+
+def test_renewal_outlasts_any_error(server, api, said):
+    server.routes[PATH] = {"from": "a proxy"}
+    lease = Lease(api, stored(), 5)
+    lease.keep()
+    until(lambda: said)
+    server.routes[PATH] = stored()
+    until(lambda: deadlines(server))
+    lease.abandon()

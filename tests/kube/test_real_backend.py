@@ -70,6 +70,31 @@ def test_a_job_lives_exactly_as_long_as_some_step_holds_it(step_as, namespace):
     assert retried.backend.attach("job", renderer({}), inputs_hash="h") is None
 
 
+def test_a_lease_that_a_queue_suspends_still_runs_out(step_as, namespace, monkeypatch, said):
+    create = Api.create
+
+    def as_under_kueue(api, manifest, **options):
+        if manifest["kind"] == "Job":
+            manifest = {**manifest, "spec": {**manifest["spec"], "suspend": True}}
+        return create(api, manifest, **options)
+
+    monkeypatch.setattr(Api, "create", as_under_kueue)
+    job = step_as(lease_seconds=6).start(node_selector=NOWHERE)
+    wait_for("renewals", lambda: namespace.get("jobs", "job-lease")["spec"]["ttlSecondsAfterFinished"] > 14)
+    assert job.observe(0).phase == "active" and not any("outlive" in line for line in said)
+    job.detach()
+    wait_for("the job to end", lambda: not any(map(namespace.list, ("tfjobs", "pods", "jobs"))))
+
+
+def test_more_pods_than_a_quota_allows_are_refused(step_as, namespace):
+    namespace.create("resourcequotas", {"metadata": {"name": "q"}, "spec": {"hard": {"pods": 3}}})
+    wait_for("the quota", lambda: namespace.get("resourcequotas", "q")["status"].get("used"))
+    step = step_as("default-editor")
+    step.backend.check(step.renderer(workers=3)({}))
+    with pytest.raises(ForestageError, match=r"needs 4 pods.*allows 3"):
+        step.start(workers=4)
+
+
 def test_mistakes_are_refused_before_a_pod_exists(step_as, namespace):
     namespace.create("secrets", {"metadata": {"name": "wandb"}, "stringData": {"token": "hush"}})
     namespace.create(

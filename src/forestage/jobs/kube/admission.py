@@ -3,12 +3,13 @@
 import re
 
 from forestage.errors import ForestageError
-from forestage.jobs.kube.api import Api, ApiError, Object
+from forestage.jobs.kube.api import Api, ApiError, Object, if_allowed, reference
 from forestage.jobs.kube.workloads import PodTemplates, containers_of
 from forestage.progress import log
 from forestage.units import parse_size
 
 _QUOTA = re.compile(r"exceeded quota: (\S+), requested: (\S+), used: \S+, limited: (\S+)")
+_POD_COUNTS = ("pods", "count/pods")
 _FIXES = {
     "hostPath": "Use cache=emptydir or cache=local-pv, which need no hostPath.",
     'PodSecurity "restricted': (
@@ -72,6 +73,19 @@ def check_quota(api: Api, namespace: str, templates: PodTemplates) -> None:
     log.warning(
         f"Other pods are using up quota {quota} ({', '.join(requested)}). The job will wait for them."
     )
+
+
+def check_pod_count(api: Api, namespace: str, templates: PodTemplates) -> None:
+    """No dry run can stand for several pods, so this needs the right to read quotas."""
+    needed = sum(count for _, count in templates)
+    for quota in if_allowed(lambda: api.items(reference("v1", "ResourceQuota", namespace=namespace))) or []:
+        spec = quota["spec"]
+        limits = [parse_quantity(spec["hard"][key]) for key in _POD_COUNTS if key in spec.get("hard", {})]
+        if limits and needed > min(limits) and not (spec.get("scopes") or spec.get("scopeSelector")):
+            raise ForestageError(
+                f"the job needs {needed} pods, and quota {quota['metadata']['name']} of namespace "
+                f"{namespace} allows {min(limits):.0f}. Ask for fewer, or have the quota raised."
+            )
 
 
 def _amounts(listing: str) -> dict[str, str]:

@@ -2,12 +2,14 @@
 
 import re
 from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from forestage.errors import ForestageError
 from forestage.jobs.backend import Params
 from forestage.jobs.kube.api import Api, Object, if_allowed, reference
 from forestage.progress import log
-from forestage.templates.clouds import list_clouds
+from forestage.templates.clouds import Cloud, list_clouds
 
 _ACCELERATOR = re.compile(
     r"(nvidia|amd)\.com/(gpu|mig-).*|gpu\.intel\.com/(i915|xe)|habana\.ai/gaudi|google\.com/tpu"
@@ -22,13 +24,13 @@ _SIGNS = {
 }
 
 
-def choose_cloud(api: Api, version: str, params: Params) -> dict[str, str]:
-    nodes = read_nodes(api)
-    cloud, evidence = detect_cloud(api, params["namespace"], version, nodes)
+def choose_cloud(api: Api, version: str, params: Params, folders: Sequence[Path] = ()) -> dict[str, str]:
+    nodes, clouds = read_nodes(api), list_clouds(folders)
+    cloud, evidence = detect_cloud(api, params["namespace"], version, nodes, clouds)
     if not cloud:
         raise ForestageError(
             f"cloud=auto cannot tell which cloud this is: {evidence}. "
-            f"Set `cloud` to one of {', '.join(sorted(list_clouds().keys() - {'acs-engine'}))}."
+            f"Set `cloud` to one of {', '.join(sorted(clouds.keys() - {'acs-engine'}))}."
         )
     log.info(f"cloud=auto chose {cloud}, as {evidence}.")
     if not float(params.get("gpus") or 0) or params.get("gpu_resource") or params.get("accelerator"):
@@ -39,7 +41,7 @@ def choose_cloud(api: Api, version: str, params: Params) -> dict[str, str]:
             f"this cluster's nodes offer {' and '.join(offered)}. Set `gpu_resource` to one."
         )
     if not offered:
-        log.info(f"No accelerator is in sight, so the job asks for {list_clouds()[cloud].gpu_resource}.")
+        log.info(f"No accelerator is in sight, so the job asks for {clouds[cloud].gpu_resource}.")
         return {"cloud": cloud}
     log.info(f"cloud=auto chose {offered[0]}, the one accelerator that the nodes offer.")
     return {"cloud": cloud, "gpu_resource": offered[0]}
@@ -49,10 +51,16 @@ def read_nodes(api: Api) -> list[Object] | None:
     return if_allowed(lambda: api.items(reference("v1", "Node"), resourceVersion=0))
 
 
-def detect_cloud(api: Api, namespace: str, version: str, nodes: list[Object] | None) -> tuple[str, str]:
+def detect_cloud(
+    api: Api,
+    namespace: str,
+    version: str,
+    nodes: list[Object] | None,
+    clouds: Mapping[str, Cloud] | None = None,
+) -> tuple[str, str]:
     """The cloud and the evidence for it; or no cloud, and why not."""
     if nodes:
-        fits = {name: max(map(cloud.recognises, nodes)) for name, cloud in list_clouds().items()}
+        fits = {name: max(map(cloud.recognises, nodes)) for name, cloud in (clouds or list_clouds()).items()}
         best = sorted(name for name, fit in fits.items() if fit and fit == max(fits.values()))
         if len(best) > 1:
             return "", f"it has nodes of {' and '.join(best)}"

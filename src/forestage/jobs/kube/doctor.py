@@ -59,7 +59,8 @@ def _until_error(subject: str, check: Callable[[], Iterator[Finding]]) -> Iterat
     try:
         yield from check()
     except ForestageError as error:
-        unknown = isinstance(error, ApiError) and error.status == 403
+        # What the first look at a cluster asks, anyone who is logged in may ask.
+        unknown = subject != "cluster" and isinstance(error, ApiError) and error.status == 403
         cause, _, fix = str(error).partition(". ")
         yield Finding("unknown" if unknown else "blocking", subject, cause, fix)
 

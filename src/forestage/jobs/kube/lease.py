@@ -1,5 +1,6 @@
 """The owner of a job: a podless batch Job that expires, and takes the job along, unless it is renewed."""
 
+import json
 import math
 import threading
 from typing import Self
@@ -13,6 +14,9 @@ from forestage.templates.render import render
 # Of the five minutes in which GPUs must be free, the rest is for trainers that ignore SIGTERM.
 LEASE_SECONDS = 240
 _RENEWALS_PER_LEASE = 16
+# After an outage, the renewal has to arrive before the Job controller is back at work.
+_SECONDS_BETWEEN_TRIES = 0.5
+_SECONDS_TO_COMPLETE = 10
 _HASH = "forestage/inputs-hash"
 
 
@@ -28,13 +32,19 @@ class Lease:
         self.duration = duration
         self.owner = {"name": stored["metadata"]["name"], "uid": stored["metadata"]["uid"]}
         self._renewed = api.now()
-        self._ran_out = self._suspended = False
+        self._ran_out = self._warned = False
 
     @classmethod
     def create(cls, api: Api, job_name: str, namespace: str, inputs_hash: str, duration: int) -> Self:
         params = {**lease_reference(job_name, namespace)["metadata"], "seconds": duration}
-        manifest = render("lease", {**params, "annotations": {_HASH: inputs_hash}})[-1]
+        params["annotations"] = {_HASH: inputs_hash}
+        manifest = render("lease", params)[-1]
         try:
+            if api.create(manifest, dry_run=True)["spec"].get("suspend"):
+                # Kueue suspends it, which stops a deadline. A Job with nothing to do completes all the same,
+                # and its TTL runs. That is not the usual form, as some clusters sweep up finished Jobs.
+                finished = {"spec": {"completions": 0, "ttlSecondsAfterFinished": duration}}
+                manifest = render("lease", {**params, "mixin": json.dumps(finished)})[-1]
             return cls(api, api.create(manifest), duration)
         except ApiError as error:
             if error.status != 409:
@@ -86,31 +96,44 @@ class Lease:
         stored = self._api.get(self._stored)
         if stored is None or stored["metadata"]["uid"] != self.owner["uid"] or _has_expired(stored):
             return False
-        if stored["spec"].get("suspend") and not self._suspended:
-            self._suspended = True
-            log.warning(
-                f"A queue has suspended {self.owner['name']}, so the job will outlive this step if it is "
-                "killed. Exempt Jobs that name no queue from Kueue."
-            )
-        # The deadline counts from the Job's start, on the cluster's clock.
-        started = seconds(stored.get("status", {}).get("startTime")) or self._api.now()
-        deadline = math.ceil(max(0, self._api.now() - started)) + self.duration
-        self._api.patch(self._stored, {"spec": {"activeDeadlineSeconds": deadline}})
+        field, started = _countdown(stored)
+        if started is None and stored["spec"].get("suspend"):
+            self._warn_of_suspension(stored)
+        now = self._api.now()
+        allowed = math.ceil(max(0, now - (started or now))) + self.duration
+        if _has_expired(self._api.patch(self._stored, {"spec": {field: allowed}})):
+            return False
         self._renewed = self._api.now()
         return True
 
+    def _warn_of_suspension(self, stored: Object) -> None:
+        age = self._api.now() - (seconds(stored["metadata"]["creationTimestamp"]) or 0)
+        if not self._warned and age > _SECONDS_TO_COMPLETE:
+            self._warned = True
+            log.warning(
+                f"A queue has suspended {self.owner['name']}, so the job will outlive this step if it is "
+                "killed. See 'With Kueue' in docs/kubernetes.md."
+            )
+
     def _keep(self) -> None:
-        failing = False
-        while not self._released.wait(max(0.5, self.duration / _RENEWALS_PER_LEASE)):
+        failing, pause = False, max(_SECONDS_BETWEEN_TRIES, self.duration / _RENEWALS_PER_LEASE)
+        while not self._released.wait(_SECONDS_BETWEEN_TRIES if failing else pause):
             self._ran_out = self.ran_out
             try:
                 if not self.renew():
                     return
                 failing = self._ran_out = False
-            except (ForestageError, OSError) as error:
+            except Exception as error:  # Whatever ends this thread ends a healthy job.
                 if not failing and not self._released.is_set():
                     log.warning(f"Cannot renew {self.owner['name']}, and will keep trying: {error}")
                 failing = True
+
+
+def _countdown(lease: Object) -> tuple[str, float | None]:
+    """The field that says how long it lasts, and from when that counts on the cluster's clock."""
+    if lease["spec"].get("completions") == 0:
+        return "ttlSecondsAfterFinished", seconds(condition(lease, "Complete").get("lastTransitionTime"))
+    return "activeDeadlineSeconds", seconds(lease.get("status", {}).get("startTime"))
 
 
 def _has_expired(lease: Object) -> bool:

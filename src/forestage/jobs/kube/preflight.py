@@ -6,7 +6,7 @@ from functools import partial
 from forestage.errors import ForestageError
 from forestage.jobs.backend import Manifests
 from forestage.jobs.kube.access import FOR_ANY_JOB, Right, lacking, service_account_of, spell, to_run, whoami
-from forestage.jobs.kube.admission import check_pod, check_quota
+from forestage.jobs.kube.admission import check_pod, check_pod_count, check_quota
 from forestage.jobs.kube.api import Api, ApiError, Object, describe, together
 from forestage.jobs.kube.references import check_references
 from forestage.jobs.kube.runtimes import checked_runtime
@@ -32,7 +32,7 @@ def check_job(api: Api, manifests: Manifests) -> None:
         checks += [partial(check_pod, api, namespace, template) for template, _ in templates]
     # A batch Job's pods need not all run at once.
     if whole and kind.kind != "Job":
-        checks.append(partial(check_quota, api, namespace, templates))
+        checks += [partial(check, api, namespace, templates) for check in (check_quota, check_pod_count)]
     together(checks)
 
 

@@ -44,7 +44,7 @@ def how_to_install(job: Object) -> str:
     name = runtime["metadata"]["name"]
     stock = name in ("forestage-torch", "forestage-mpi")
     which = f"framework={name.removeprefix('forestage-')}" if stock else f"name={name} -p framework=FRAMEWORK"
-    image = os.environ.get("FORESTAGE_IMAGE") or "FORESTAGE_IMAGE"
+    image = os.environ.get("FORESTAGE_IMAGE") or '"$FORESTAGE_IMAGE"'
     return (
         f"An administrator runs: forestage render trainjob-runtime -p {which} -p {where} "
         f"-p agent_image={image} | kubectl apply --server-side -f -"
