@@ -4,6 +4,7 @@ import pytest
 
 from forestage.errors import ForestageError
 from forestage.jobs.kube.api import Api, reference
+from forestage.jobs.verdict import judge
 from forestage.templates.render import render
 from tests.cluster import settings
 from tests.cluster.api import wait_for
@@ -52,6 +53,17 @@ def test_a_deleted_pod_is_a_disruption_and_a_deleted_job_is_not(step_as, namespa
     assert (state.phase, state.pods[0].disruption) == ("deleted", "")
     hit.delete()
     dropped.delete()
+
+
+def test_a_worker_deleted_after_the_chiefs_success_is_not_done(step_as, namespace, said):
+    script = "case $HOSTNAME in *chief*) exit 0; esac; trap 'exit 0' TERM; echo writing; sleep 600 & wait"
+    job = step_as().start(script=script, chief=True)
+    observed(job, lambda state: state.phase == "succeeded" and "[worker-0] writing" in said)
+    namespace.delete("pods", "job-worker-0")
+    state = observed(job, lambda state: all(pod.trainer_exit for pod in state.pods))
+    assert [pod.trainer_exit.code for pod in state.pods] == [0, 0]
+    assert judge(state).outcome == "disrupted"
+    job.delete()
 
 
 def test_a_job_lives_exactly_as_long_as_some_step_holds_it(step_as, namespace):
