@@ -19,6 +19,7 @@ from forestage.results.run import Run
 from forestage.steps.stage_out import download_results, read_metrics
 from forestage.storage.errors import Unavailable
 from forestage.storage.uri import Uri
+from forestage.usage.report import build_report
 
 
 @pytest.fixture(autouse=True)
@@ -193,3 +194,11 @@ def test_a_mistyped_restore_from_is_refused_before_any_pod(gcs):
 def test_a_command_that_does_not_exist_is_named():
     with pytest.raises(JobFailed, match="'no-such-trainer' cannot be started"):
         run_job(LocalBackend(), request(["no-such-trainer"]))
+
+
+def test_a_job_that_could_not_be_created_leaves_its_cause_for_the_report(monkeypatch):
+    monkeypatch.delenv("API_KEY", raising=False)
+    with pytest.raises(ForestageError, match="Export API_KEY"):
+        run_job(LocalBackend(), request("true", params={"secrets": {"API_KEY": "keys/api"}}))
+    (job,) = jobs_of_pipeline_run(Uri("b", "out"), "run")
+    assert "Export API" in build_report(job).to_markdown()

@@ -32,6 +32,7 @@ def outcome(phase, *pods):
         ("active", [pod("worker-0", broken="it exceeded its storage limit")], "failed"),
         ("deleted", [pod("worker-0", disruption="killed")], "failed"),
         ("queued", [], None),
+        ("lost", [], "disrupted"),
     ],
 )
 def test_what_a_state_means(phase, pods, expected):

@@ -159,7 +159,7 @@ def test_suspension_queues_and_preempts(training):
 def test_a_lease_that_ran_out_in_an_outage_is_a_disruption(training):
     training.lease.duration = 0
     training.jobs.put(tfjob(), "DELETED")
-    assert training.state(lambda state: state.phase == "failed").pods[0].disruption == "lost"
+    assert training.state(lambda state: state.phase == "lost").pods[0].disruption == "lost"
 
 
 def test_pods_of_an_earlier_job_of_the_same_name_do_not_count(training):

@@ -46,7 +46,8 @@ class Pod:
 
 @dataclass(frozen=True)
 class JobState:
-    phase: Literal["queued", "active", "succeeded", "failed", "deleted"]
+    phase: Literal["queued", "active", "succeeded", "failed", "deleted", "lost"]
+    """`lost` is a job that ended through no fault of its own, so that another attempt is due."""
     message: str = ""
     """The operator's reason for a failure, or why pods are missing."""
     pods: tuple[Pod, ...] = ()

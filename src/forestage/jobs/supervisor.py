@@ -181,7 +181,17 @@ class _Supervisor:
         record.save(self._run)
         self._events.add(record.attempt, "submitted", time.time())
         log.info(f"Starting {self._prototype} {record.attempt_name} on {len(replicas)} replica(s).")
-        return self._backend.start(record.attempt_name, partial(self._render, record), inputs_hash=self._hash)
+        try:
+            return self._backend.start(
+                record.attempt_name, partial(self._render, record), inputs_hash=self._hash
+            )
+        except ForestageError as error:
+            # Not recorded as failed: nothing has run, so an automatic retry is free and may get through.
+            record.cause = str(error)
+            record.save(self._run)
+            self._events.add(record.attempt, "ended", time.time(), reason="failed", message=record.cause)
+            self._events.save()
+            raise
 
     def _follow(self, record: JobRecord, job: Job | None) -> Verdict:
         attempt = Attempt(job, record.attempt, record.replicas, self._run, self._events, self._request.limits)

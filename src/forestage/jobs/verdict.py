@@ -73,6 +73,8 @@ def judge(state: JobState) -> Verdict | None:
     """None while the job has to go on."""
     if state.phase == "deleted":
         return Verdict("failed", "the job was deleted by someone else")
+    if state.phase == "lost":
+        return Verdict("disrupted", state.message)
     for pod in state.pods:
         if fault := _lasting_fault(pod):
             return fault

@@ -185,7 +185,7 @@ class KubernetesJob:
         if not self._job_exists and not self._deleting and self._lease.ran_out:
             message = "its lease ran out while the step could not reach the cluster"
             return JobState(
-                "failed", message, tuple(replace(pod, disruption="lost", message=message) for pod in pods)
+                "lost", message, tuple(replace(pod, disruption="lost", message=message) for pod in pods)
             )
         if ending:
             return JobState("failed", explanation(ending), pods)

@@ -15,7 +15,7 @@ def await_warming(job: Job, wanted: int) -> list[str]:
     began = time.monotonic()
     while True:
         state = job.observe(1)
-        if state.phase in ("succeeded", "failed", "deleted"):
+        if state.phase in ("succeeded", "failed", "deleted", "lost"):
             break
         waited = time.monotonic() - began
         unmade = len(state.pods) < wanted and waited < _SECONDS_TO_BE_PLACED
