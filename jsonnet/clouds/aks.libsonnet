@@ -1,10 +1,15 @@
-// No label holds the GPU's model here, but the machine's size tells it.
+// No label holds the GPU's model here, but the machine's size tells it. Each size has this many GPUs.
+local a100With80 = { NC24ads_A100_v4: 1, NC48ads_A100_v4: 2, NC96ads_A100_v4: 4, ND96amsr_A100_v4: 8 };
 local sizes = {
-  a100: ['NC24ads_A100_v4', 'NC48ads_A100_v4', 'NC96ads_A100_v4', 'ND96asr_v4', 'ND96amsr_A100_v4'],
-  h100: ['NC40ads_H100_v5', 'NC80adis_H100_v5', 'ND96isr_H100_v5'],
-  h200: ['ND96isr_H200_v5'],
-  t4: ['NC4as_T4_v3', 'NC8as_T4_v3', 'NC16as_T4_v3', 'NC64as_T4_v3'],
+  a100: a100With80 { ND96asr_v4: 8 },
+  h100: { NC40ads_H100_v5: 1, NC80adis_H100_v5: 2, ND96isr_H100_v5: 8 },
+  h200: { ND96isr_H200_v5: 8 },
+  t4: { NC4as_T4_v3: 1, NC8as_T4_v3: 1, NC16as_T4_v3: 1, NC64as_T4_v3: 4 },
 };
+local sizesOf(c) =
+  if std.endsWith(std.asciiLower(c.accelerator), 'a100-80gb') then a100With80
+  else std.get(sizes, c.cloud.bare_model(c), {});
+local wholeGpus(c) = if c.device == 'nvidia.com/gpu' then c.gpus else 0;
 
 {
   description: 'Azure Kubernetes Service',
@@ -15,7 +20,9 @@ local sizes = {
 
   model_labels(c)::
     if c.machine_type != '' then []
-    else ['node.kubernetes.io/instance-type=Standard_' + size for size in std.get(sizes, self.bare_model(c), [])],
+    else ['node.kubernetes.io/instance-type=Standard_' + size for size in std.objectFields(sizesOf(c))],
   gpu_selector(c):: if std.startsWith(c.device, 'nvidia.com/') then { 'kubernetes.azure.com/accelerator': 'nvidia' } else {},
-  problems(c):: if c.gpus > 8 && c.device == 'nvidia.com/gpu' then ['no AKS node has gpus=' + c.gpus + '. Use more workers.'] else [],
+  problems(c)::
+    local counts = std.objectValues(sizesOf(c)), most = if counts == [] then 8 else std.foldl(std.max, counts, 0);
+    if wholeGpus(c) > most then ['no AKS node has gpus=' + c.gpus + ', only up to ' + most + '. Use more workers.'] else [],
 }

@@ -1,13 +1,15 @@
-// The room in GiB that a pod gets on local SSD, by its number of GPUs.
+// The room in GiB that a pod gets on local SSD, by its number of GPUs, from GKE's "Resource requests in Autopilot".
 local builtIn = {
   'nvidia-a100-80gb': { '1': 280, '2': 585, '4': 1220, '8': 2540 },
   'nvidia-b200': { '8': 10240 },
   'nvidia-h100-80gb': { '8': 5250 },
+  'nvidia-h100-mega-80gb': { '8': 5250 },
   'nvidia-h200-141gb': { '8': 10240 },
 };
 local onRequest = {
+  // Not published. An L4 comes with one SSD, as an A100 80 GB does. A larger pod goes on the boot disk.
   'nvidia-l4': { '1': 280, '2': 585, '4': 1220, '8': 2540 },
-  'nvidia-rtx-pro-6000': { '1': 1220, '2': 2540, '4': 5250, '8': 10240 },
+  'nvidia-rtx-pro-6000': { '1': 1500, '2': 3072, '4': 6144, '8': 12288 },
 };
 local room(table, model, gpus) = std.get(std.get(table, model, {}), std.toString(gpus), 0);
 

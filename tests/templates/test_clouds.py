@@ -1,7 +1,10 @@
 import pytest
 
 from forestage.errors import ForestageError
+from forestage.planning.catalog import catalog, machines
 from forestage.templates.clouds import list_clouds
+from forestage.templates.evaluator import Evaluator
+from forestage.templates.library import BUILT_IN, Library
 from forestage.templates.render import render
 from tests.templates.jobs import CLOUDS, JOB, job, on, pod, trainer
 
@@ -102,6 +105,7 @@ def test_devices_by_name(params, resource, labels):
         ({"cloud": "gke-autopilot", "data_size": "20Gi"}, "25 GiB.*at most 10 GiB"),
         ({"cloud": "gke-autopilot", "cache": "hostpath"}, "Use emptydir"),
         ({"cloud": "aks", "gpus": 1, "accelerator": "l4"}, "no label for accelerator=l4"),
+        ({"cloud": "aks", "gpus": 8, "accelerator": "t4"}, "only up to 4"),
         ({"cloud": "onprem", "gpus": 1, "accelerator": "l4"}, "a product name"),
         ({"cloud": "onprem", "spot": True}, "no label for spot"),
     ],
@@ -109,6 +113,27 @@ def test_devices_by_name(params, resource, labels):
 def test_what_a_cloud_cannot_give_is_refused(params, said):
     with pytest.raises(ForestageError, match=said):
         job(**params)
+
+
+def test_a_40_gb_a100_is_not_given_for_an_80_gb_one():
+    assert "ND96asr_v4" in str(job(cloud="aks", gpus=1, accelerator="a100"))
+    assert "ND96asr_v4" not in str(job(cloud="aks", gpus=1, accelerator="nvidia-a100-80gb"))
+
+
+def test_gke_has_the_gpus_of_the_planners_catalogue():
+    models = Evaluator(Library()).run(str(BUILT_IN / "<test>"), "(import 'clouds/gke.libsonnet').models")
+    counts = {name: set(map(int, rules["vcpus"])) for name, rules in catalog()["attached_gpus"].items()}
+    ssd_gib = {}
+    for machine in machines().values():
+        if machine.gpus >= 1:
+            counts.setdefault(machine.gpu_type, set()).add(machine.gpus)
+            if machine.ssds_bundled and machine.ssd_counts:
+                size = max(machine.ssd_counts) * machine.ssd_gib
+                ssd_gib[machine.gpu_type] = max(size, ssd_gib.get(machine.gpu_type, 0))
+    assert {name: set(model["counts"]) for name, model in models.items()} == counts
+    assert {name for name, model in models.items() if "ssd" in model} == ssd_gib.keys()
+    for name, size in ssd_gib.items():
+        assert 0.85 * size < models[name]["ssd"] < size, "what the file system and kubelet leave"
 
 
 def test_adding_a_cloud_is_one_file(tmp_path):
