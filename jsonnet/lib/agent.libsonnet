@@ -12,6 +12,10 @@ local uri(name, text) =
 local under(folder, name) =
   if std.endsWith(folder, '/') then under(std.substr(folder, 0, std.length(folder) - 1), name) else folder + '/' + name;
 
+// The agent overfills this volume to have its pod evicted, which is its only way to end a job that cannot start.
+local fuse = { name: 'forestage-fuse', mountPath: '/forestage/fuse' };
+local hasFuse(c) = 'detached' in c && c.detached;
+
 local secretKey(c) = (std.splitLimit(c.gcs_secret, '/', 1) + ['key.json'])[1];
 
 {
@@ -59,11 +63,13 @@ local secretKey(c) = (std.splitLimit(c.gcs_secret, '/', 1) + ['key.json'])[1];
   // What the agent is to do, and as whom.
   task(c, settings)::
     [k.env('FORESTAGE_AGENT', std.toString(settings))]
+    + k.listIf(hasFuse(c), [k.env('FORESTAGE_FUSE', fuse.mountPath)])
     + k.listIf(k.has(c.storage_endpoint), [k.env('STORAGE_EMULATOR_HOST', c.storage_endpoint)])
     + k.listIf(k.has(c.gcs_secret), [k.env('GOOGLE_APPLICATION_CREDENTIALS', '/forestage/credentials/' + secretKey(c))]),
 
-  credentialMounts(c)::
-    k.listIf(k.has(c.gcs_secret), [{ name: 'forestage-credentials', mountPath: '/forestage/credentials', readOnly: true }])
+  mounts(c)::
+    k.listIf(hasFuse(c), [fuse])
+    + k.listIf(k.has(c.gcs_secret), [{ name: 'forestage-credentials', mountPath: '/forestage/credentials', readOnly: true }])
     + k.listIf(k.has(c.gcs_audience), [{ name: 'forestage-identity', mountPath: '/forestage/identity', readOnly: true }]),
 
   volumes(c)::
@@ -80,6 +86,7 @@ local secretKey(c) = (std.splitLimit(c.gcs_secret, '/', 1) + ['key.json'])[1];
       } } } }
       else { emptyDir: {} }
     )]
+    + k.listIf(hasFuse(c), [{ name: fuse.name, emptyDir: { sizeLimit: '64Ki' } }])
     + k.listIf(k.has(c.gcs_secret), [{
       name: 'forestage-credentials',
       secret: { secretName: std.split(c.gcs_secret, '/')[0], items: [{ key: secretKey(c), path: secretKey(c) }] },

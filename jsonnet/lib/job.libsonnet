@@ -123,7 +123,7 @@ local hasShm(c) = k.has(c.shm) || c.gpus > 0 && c.cache != 'local-pv';
         agent.container(
           c,
           agent.identity(role, "metadata.labels['training.kubeflow.org/replica-index']") + task,
-          agent.credentialMounts(c),
+          agent.mounts(c),
         ) + agent.sidecar,
       ],
       shareProcessNamespace: true,

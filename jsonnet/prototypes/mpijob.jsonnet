@@ -28,8 +28,9 @@ function(params)
 
   local trainer = job.trainer(c, 'trainer') { command: if overSsh then mpi.worker(c) else ['sleep', '365d'] };
   local worker = job.trainingPod(c, 'worker', trainer, job.agentTask(c, replicas, replicas)) {
-    // An unfit image should fail before the prefetch, not after it.
-    spec+: k.objectIf(k.has(agent.inputs(c)), {
+    // An unfit image should fail before the prefetch, not after it. But with no step, only a running agent can end
+    // a pod whose image cannot be pulled.
+    spec+: k.objectIf(k.has(agent.inputs(c)) && !c.detached, {
       initContainers: [helper('forestage-check', mpi.check(c, overSsh)) { env: job.userEnv(c) }] + super.initContainers,
     }),
   };
@@ -46,11 +47,17 @@ function(params)
     },
   };
 
+  // What pod_mixin says of the agent is for the workers.
+  local mixed = job.replicaSpec(c, 1, launcher);
+  local launcherSpec = mixed + k.objectIf('initContainers' in mixed.template.spec, {
+    template+: { spec+: { initContainers: [each for each in super.initContainers if each.name != agent.name] } },
+  });
+
   local kind = if overSsh then job.kinds.mpijob else job.kinds.mpijob_v1;
   [job.object(c, kind, replicas, {
     slotsPerWorker: mpi.ranksPerWorker(c),
     runPolicy: job.runPolicy(c) + k.objectIf(overSsh, { backoffLimit: 0 }),
-    [kind.replicas_field]: { Launcher: job.replicaSpec(c, 1, launcher), Worker: job.replicaSpec(c, c.workers, worker) },
+    [kind.replicas_field]: { Launcher: launcherSpec, Worker: job.replicaSpec(c, c.workers, worker) },
   } + if overSsh then {
     launcherCreationPolicy: 'WaitForWorkersReady',
     mpiImplementation: c.mpi_implementation,

@@ -34,7 +34,7 @@ function(params)
         items: [{ key: 'ssh-privatekey', path: 'id_rsa' }, { key: 'ssh-publickey', path: 'authorized_keys' }],
       } }]),
       initContainers: [
-        { name: agent.name, env: job.agentTask(c, replicas, replicas) } + k.field('volumeMounts', agent.credentialMounts(c)),
+        { name: agent.name, env: job.agentTask(c, replicas, replicas) } + k.field('volumeMounts', agent.mounts(c)),
       ],
       containers: [{ name: kind.container } + k.field(
         'volumeMounts',

@@ -25,7 +25,7 @@ function(params)
         labelSelector: { matchLabels: { 'forestage/job': c.name } },
         topologyKey: 'kubernetes.io/hostname',
       }] } },
-      containers: [agent.container(c, env, agent.credentialMounts(c)) { command+: ['--warm'] }],
+      containers: [agent.container(c, env, agent.mounts(c)) { command+: ['--warm'] }],
       restartPolicy: 'Never',
       volumes: agent.volumes(c),
     },

@@ -193,3 +193,14 @@ def test_a_diff_hides_the_values_of_secrets(app, forestage):
     changes = forestage("diff default gke -c key", status=10)
     assert "+  k: hidden-" in changes
     assert "hush" not in changes
+
+
+def test_an_environment_made_with_defaults_shows_without_a_cluster(app, forestage, shown):
+    forestage("env add dev")
+    forestage("env add plain --cloud onprem")
+    forestage("param set train gpus 1")
+    assert shown("dev") == shown("plain")
+    assert forestage("diff dev plain") == ""
+    assert "no cluster yet" in forestage("diff dev", status=1)
+    forestage("param set train accelerator t4")
+    assert "what train's accelerator means" in forestage("show dev", status=1)

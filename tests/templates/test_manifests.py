@@ -228,3 +228,18 @@ def test_a_secret_typed_in_place_of_its_name_is_not_repeated():
     with pytest.raises(ForestageError, match="must name a Secret") as refusal:
         job(secrets={"TOKEN": "hunter2"})
     assert "hunter2" not in str(refusal.value)
+
+
+def test_what_the_render_command_prints_ends_by_itself(forestage):
+    line = ["render", "tfjob", "-p", "name=a", "-p", "image=a:1"]
+    printed = forestage(*line).stdout
+    assert "cleanPodPolicy: Running" in printed
+    assert "forestage-fuse" in printed
+    assert "forestage-fuse" not in forestage(*line, "-p", "detached=false").stdout
+
+
+def test_a_mixin_for_the_agent_leaves_the_mpi_launcher_alone():
+    patch = {"name": "forestage-agent", "env": [{"name": "FORESTAGE_FLUSH_PATIENCE", "value": "1h"}]}
+    manifest = job("mpijob", pod_mixin={"spec": {"initContainers": [patch]}})
+    assert env_of(agent(manifest))["FORESTAGE_FLUSH_PATIENCE"] == "1h"
+    assert not pod(manifest, "Launcher")["spec"]["initContainers"]

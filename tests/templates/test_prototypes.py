@@ -133,7 +133,7 @@ def test_components_render_together_as_they_would_alone(folder):
 def test_render_takes_files_then_pairs(forestage, tmp_path):
     (tmp_path / "job.yaml").write_text(yaml.safe_dump(JOB | {"workers": 5}))
     result = forestage("render", "tfjob", "-f", tmp_path / "job.yaml", "--cloud", "AKS", "-p", "workers=2")
-    assert list(yaml.safe_load_all(result.stdout)) == [job(cloud="aks", workers=2)]
+    assert list(yaml.safe_load_all(result.stdout)) == [job(cloud="aks", workers=2, detached=True)]
 
 
 def test_render_says_which_image_the_agent_falls_back_on(forestage):

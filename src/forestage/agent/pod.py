@@ -68,17 +68,11 @@ class PodFolder:
 
     def trainer_processes(self) -> list[int]:
         """The processes whose container has this pod's output folder mounted. None on the local backend."""
-        mount = f"/pods/{self.uid}/output {TRAINERS_OUTPUT} ".encode()
-        found = []
-        for mounts in Path("/proc").glob("[0-9]*/mountinfo"):
-            with contextlib.suppress(OSError):
-                if mount in mounts.read_bytes():
-                    found.append(int(mounts.parent.name))
-        return found
+        return processes_with_mount(f"/pods/{self.uid}/output {TRAINERS_OUTPUT} ")
 
-    def kill_trainer(self) -> None:
+    def kill_trainer(self, why: str = "The trainer has ignored SIGTERM") -> None:
         if processes := self.trainer_processes():
-            log.warning("The trainer has ignored SIGTERM; killing it, so that it holds no GPU.")
+            log.warning(f"{why}; killing it, so that it holds no GPU.")
         for process in processes:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.kill(process, signal.SIGKILL)
@@ -100,6 +94,15 @@ class PodFolder:
                 return
             log.info(f"Removing {self.path}, which a dead pod left.")
             self.remove()
+
+
+def processes_with_mount(text: str) -> list[int]:
+    found = []
+    for mounts in Path("/proc").glob("[0-9]*/mountinfo"):
+        with contextlib.suppress(OSError):
+            if text.encode() in mounts.read_bytes():
+                found.append(int(mounts.parent.name))
+    return found
 
 
 def collect_dead_pods(node: Path) -> None:

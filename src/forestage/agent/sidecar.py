@@ -12,6 +12,7 @@ from forestage.agent.ending import Ending, in_background
 from forestage.agent.inputs import copy_code, fetch_inputs, link_inputs
 from forestage.agent.output import Output
 from forestage.agent.pod import PodFolder, collect_dead_pods, describe_disk
+from forestage.agent.watchdog import watched
 from forestage.cache.prefetch import CachedDataset
 from forestage.errors import ForestageError
 from forestage.progress import log
@@ -37,10 +38,11 @@ def run_agent(config: Config) -> None:
     if config.shared_cache:
         collect_dead_pods(config.node)
     try:
-        if config.run:
-            Sidecar(config, folder, Run(config.run), ending).serve()
-        else:
-            _serve_inputs_only(config, folder, ending)
+        with watched(config, folder, ending):
+            if config.run:
+                Sidecar(config, folder, Run(config.run), ending).serve()
+            else:
+                _serve_inputs_only(config, folder, ending)
     except BaseException:
         if config.shared_cache and not folder.ready.exists():
             folder.remove()

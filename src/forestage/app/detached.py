@@ -2,19 +2,46 @@
 
 import time
 
-from forestage.app.live import Applied, read_marks
+from forestage.app.live import Applied, pods_of, read_marks, with_pods
 from forestage.errors import ForestageError
 from forestage.jobs.attempt import Limits
-from forestage.jobs.kube.api import Api, Object, describe, reference
-from forestage.jobs.kube.job import delete_pods, pod_selector
+from forestage.jobs.kube.api import Api, Object, describe
+from forestage.jobs.kube.job import delete_pods
 from forestage.jobs.kube.lease import lease_reference
+from forestage.jobs.kube.pods import read_pod
 from forestage.jobs.kube.status import condition, explanation
 from forestage.progress import log
 from forestage.results.run import Run
+from forestage.results.starts import Starts
 from forestage.storage.uri import Uri
 from forestage.templates.kinds import kind_of
 
 _SECONDS_BETWEEN_LINES = 30
+_SECONDS_FOR_AGENTS = 60
+
+
+def hand_over(api: Api, job: Object) -> None:
+    """Stays until the agents run, as they end a job that cannot start. A new node is not waited for."""
+    name, namespace = job["metadata"]["name"], job["metadata"]["namespace"]
+    began = time.monotonic()
+    while (waited := time.monotonic() - began) < _SECONDS_FOR_AGENTS:
+        pods = [read_pod(pod, None) for pod in pods_of(api, job)]
+        for pod in pods:
+            if pod.broken or pod.waiting.startswith("cannot pull image"):
+                api.delete(job)
+                delete_pods(api, name, namespace)
+                raise ForestageError(
+                    f"{pod.name} cannot start, so the job is deleted: {pod.broken or pod.waiting}"
+                )
+        if any(pod.agent_started for pod in pods):
+            return
+        if all(pod.waiting for pod in pods) and waited > 5:
+            break
+        time.sleep(0.3)
+    log.warning(
+        f"No pod of {name} has started yet. If its agent_image cannot be pulled, it will keep its GPUs until "
+        f"`delete` or its deadline. Check with: kubectl -n {namespace} get pods -l forestage/job={name}"
+    )
 
 
 def await_end(api: Api, job: Applied) -> Applied:
@@ -24,12 +51,13 @@ def await_end(api: Api, job: Applied) -> Applied:
         live = api.get(job.live)
         if not live or not (fresh := read_marks(live)):
             raise ForestageError(f"{describe(job.live)} was deleted. What it wrote is in {job.run['folder']}")
-        job = fresh
+        job = with_pods(api, fresh)
     return job
 
 
 def why_it_failed(job: Applied) -> str:
-    return explanation(condition(job.live, kind_of(job.live).failure))
+    never_started = Starts(Run(Uri.parse(job.run["folder"])), 1).why_it_failed()
+    return never_started or job.dead_pod or explanation(condition(job.live, kind_of(job.live).failure))
 
 
 def stop(api: Api, job: Applied) -> None:
@@ -59,10 +87,14 @@ def collect(job: Applied, pods: list[Object]) -> None:
 
 def await_flush(api: Api, job: Applied) -> list[Object]:
     """The job's remaining pods, once nothing runs in them."""
-    collection = reference("v1", "Pod", namespace=job.live["metadata"]["namespace"])
+    if job.state == "failed":
+        # mpi-operator leaves the other workers, placed or not, where one fails before there is a launcher.
+        for pod in pods_of(api, job.live):
+            if pod["status"]["phase"] not in ("Succeeded", "Failed"):
+                api.delete(pod | {"apiVersion": "v1", "kind": "Pod"})
     began = told = time.monotonic()
     while True:
-        pods = api.items(collection, **pod_selector(job.name))
+        pods = pods_of(api, job.live)
         busy = [pod for pod in pods if pod["status"]["phase"] not in ("Succeeded", "Failed")]
         if not busy:
             return pods

@@ -4,7 +4,7 @@ import base64
 import json
 import zlib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -12,9 +12,11 @@ from forestage.app.environments import Environment
 from forestage.app.folder import App
 from forestage.formats import Format
 from forestage.jobs.kube.api import Api, Object, if_allowed, reference, together
-from forestage.jobs.kube.status import condition
+from forestage.jobs.kube.job import pod_selector
+from forestage.jobs.kube.pods import container_status
+from forestage.jobs.kube.status import condition, explanation
 from forestage.progress import log
-from forestage.templates.kinds import KINDS, kind_of
+from forestage.templates.kinds import KINDS, kind_of, replica_of
 from forestage.templates.names import job_name
 
 OWNER = "forestage/environment"
@@ -59,6 +61,8 @@ class Applied:
     shape: Any
     run: dict[str, Any]
     """A training job's `folder`, `prototype`, hash of `settings`, and the parameters `filled` in."""
+    dead_pod: str = ""
+    """What became of a worker that failed without its operator minding."""
 
     @property
     def name(self) -> str:
@@ -70,7 +74,7 @@ class Applied:
         if self.is_followed:
             return "running"
         kind = kind_of(self.live)
-        if condition(self.live, kind.failure):
+        if condition(self.live, kind.failure) or self.dead_pod:
             return "failed"
         return "succeeded" if condition(self.live, kind.success) else "running"
 
@@ -78,6 +82,27 @@ class Applied:
     def is_followed(self) -> bool:
         """Whether it hangs on the lease of an `apply --wait`."""
         return "owner" in self.run.get("filled", {})
+
+
+def pods_of(api: Api, job: Object) -> list[Object]:
+    metadata = job["metadata"]
+    return api.items(
+        reference("v1", "Pod", namespace=metadata["namespace"]), **pod_selector(metadata["name"])
+    )
+
+
+def with_pods(api: Api, job: Applied) -> Applied:
+    """An MPIJob whose worker has failed waits for ever to start its launcher."""
+    if job.live["kind"] != "MPIJob" or not job.run or job.is_followed or job.state != "running":
+        return job
+    pods = [pod for pod in pods_of(api, job.live) if "deletionTimestamp" not in pod["metadata"]]
+    if any(replica_of(pod).startswith("launcher") for pod in pods):
+        return job
+    for pod in pods:
+        if pod["status"]["phase"] == "Failed":
+            ended = container_status(pod).get("state", {}).get("terminated") or pod["status"]
+            return replace(job, dead_pod=f"{pod['metadata']['name']}: {explanation(ended)}")
+    return job
 
 
 def read_marks(live: Object) -> Applied | None:
@@ -117,6 +142,5 @@ def find_applied(api: Api, owner: str, manifests: Iterable[Object]) -> list[Appl
     )
     distinct = {item["metadata"]["uid"]: item for items in found for item in items}
     present = (item for item in distinct.values() if "deletionTimestamp" not in item["metadata"])
-    return sorted(
-        filter(None, map(read_marks, present)), key=lambda each: each.live["metadata"]["creationTimestamp"]
-    )
+    applied = (with_pods(api, each) for each in map(read_marks, present) if each)
+    return sorted(applied, key=lambda each: each.live["metadata"]["creationTimestamp"])

@@ -9,6 +9,7 @@ from forestage.app.environments import Environment
 from forestage.app.folder import App
 from forestage.errors import ForestageError
 from forestage.planning.checks import check_job
+from forestage.progress import log
 from forestage.templates.app import render_components
 from forestage.templates.library import Library
 from forestage.templates.render import Manifests, prepare, render
@@ -19,12 +20,18 @@ if TYPE_CHECKING:
 Params = dict[str, Any]
 
 _NAMES_OF_A_CLOUD = ("cloud", "accelerator", "machine_type", "disk_tier")
+_ASKED_OF_A_CLUSTER = ("namespace", "gpus", "gpu_resource", "accelerator", "node_selector")
 
 
 class Rendering:
     """Some of an app's components, or all, in one environment."""
 
-    def __init__(self, app: App, environment: Environment, names: Sequence[str] = ()) -> None:
+    def __init__(
+        self, app: App, environment: Environment, names: Sequence[str] = (), *, preview: bool = False
+    ) -> None:
+        """A `preview` is only looked at, so it may do without the cluster."""
+        self._preview = preview
+        self._chosen: dict[str, Params] = {}
         self.app = app
         self.environment = environment
         self.components = {component.name: component for component in find_components(app, names)}
@@ -95,22 +102,40 @@ class Rendering:
             raise ForestageError(f"component {component.name}: {error}") from None
 
     @cached_property
-    def _cluster(self) -> tuple["Api", str]:
+    def _cluster(self) -> tuple["Api", str] | ForestageError:
         from forestage.jobs.kube.served import discover
 
         try:
             api = self.environment.backend().api
             return api, discover(api).version
         except ForestageError as error:
-            raise ForestageError(
-                f"cloud=auto has to ask the cluster: {error}\nTo do without one, name the cloud: "
-                f"forestage env set {self.environment.name} --cloud CLOUD"
-            ) from None
+            return error
 
     def _from_cluster(self, name: str, params: Params) -> Params:
         if not self.components[name].declares("cloud") or params.get("cloud", "").lower() != "auto":
             return {}
+        if isinstance(self._cluster, ForestageError):
+            return self._without_cluster(name, params)
         from forestage.jobs.kube.cloud import choose_cloud
 
         api, version = self._cluster
-        return dict(choose_cloud(api, version, {"namespace": api.namespace} | params))
+        asked = {key: params[key] for key in _ASKED_OF_A_CLUSTER if params.get(key)}
+        if (question := repr(asked)) not in self._chosen:
+            self._chosen[question] = choose_cloud(
+                api, version, {"namespace": api.namespace} | asked, [self.app.root]
+            )
+        return self._chosen[question]
+
+    def _without_cluster(self, name: str, params: Params) -> Params:
+        remedy = f"forestage env set {self.environment.name} --cloud CLOUD"
+        needs = [key for key in (*_NAMES_OF_A_CLOUD, "spot") if key != "cloud" and params.get(key)]
+        if needs or not self._preview:
+            why = f"what {name}'s {needs[0]} means" if needs else "which cloud it is"
+            raise ForestageError(
+                f"cloud=auto has to ask the cluster {why}: {self._cluster}\nOr name the cloud: {remedy}"
+            )
+        log.warning(
+            f"Environment {self.environment.name} has cloud=auto and no cluster in reach, so this is for "
+            f"plain Kubernetes (onprem). `apply` may place pods otherwise. To see that now: {remedy}"
+        )
+        return {"cloud": "onprem"}

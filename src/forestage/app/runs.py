@@ -119,6 +119,8 @@ class JobComponent:
             if job.state == "running":
                 log.info(f"Stopping {job.name}.")
                 detached.stop(self._api, job)
+            elif job.state == "failed":
+                log.warning(f"The last run, {job.name}, failed: {detached.why_it_failed(job)}")
             detached.collect(job, detached.await_flush(self._api, job))
 
         pointer = (
@@ -197,7 +199,7 @@ class JobComponent:
         )
         for manifest in supporting:
             backend.api.apply(manifest)
-        backend.api.apply(job)
+        detached.hand_over(backend.api, backend.api.apply(job))
         return "started", str(run.uri)
 
     def _follow(self, job: Applied) -> tuple[str, str]:

@@ -35,7 +35,7 @@ class _Once(logging.Filter):
         self._said: set[str] = set()
 
     def filter(self, record: logging.LogRecord) -> bool:
-        if record.module not in ("render", "cloud", "checks", "adapt"):
+        if record.module not in ("render", "rendering", "cloud", "checks", "adapt"):
             return True
         is_new = record.getMessage() not in self._said
         self._said.add(record.getMessage())
@@ -105,7 +105,7 @@ def show_command(name: str, components: Sequence[str], output: str) -> None:
     from forestage.app.rendering import Rendering
     from forestage.templates.output import to_json, to_yaml
 
-    shown = Rendering(*_open(name), components).show()
+    shown = Rendering(*_open(name), components, preview=True).show()
     manifests = [manifest for made in shown.values() for manifest in made]
     click.echo(to_json(manifests) if output == "json" else to_yaml(manifests), nl=False)
 
@@ -130,12 +130,12 @@ def diff_command(first: str, second: str | None, components: Sequence[str], cont
 
     if second is None and ":" in first:
         raise click.UsageError("Give one environment's name, or two locations such as local:dev remote:prod.")
-    sides = []
+    sides, preview = [], bool(second) and "remote:" not in f"{first} {second}"
     for location in (first, second) if second else (f"remote:{first}", first):
         place, _, name = location.rpartition(":")
         if place not in ("", "local", "remote"):
             raise click.UsageError(f"{location} must start with local: or remote:.")
-        sides.append(Side(Rendering(*_open(name, context), components), place == "remote"))
+        sides.append(Side(Rendering(*_open(name, context), components, preview=preview), place == "remote"))
     lines = diff(sides[0], sides[1], components)
     for line in lines:
         click.secho(line, fg={"-": "red", "+": "green", "@": "cyan"}.get(line[0]))

@@ -55,13 +55,13 @@ def _is_app(folder: Path) -> bool:
     return (folder / "app.yaml").is_file() and (folder / "components").is_dir()
 
 
-def _ask_cluster(params: dict[str, Any]) -> dict[str, str]:
+def _ask_cluster(params: dict[str, Any], folders: Sequence[Path]) -> dict[str, str]:
     from forestage.jobs.kube.api import Api
     from forestage.jobs.kube.cloud import choose_cloud
     from forestage.jobs.kube.served import discover
 
     api = Api(params.get("namespace", ""))
-    return choose_cloud(api, discover(api).version, {**params, "namespace": api.namespace})
+    return choose_cloud(api, discover(api).version, {**params, "namespace": api.namespace}, folders)
 
 
 @click.command("render")
@@ -108,13 +108,16 @@ def render_command(
     if cloud and "cloud" in found.params:
         params["cloud"] = cloud
     params = found.coerce(params)
+    if "detached" in found.params and not params.get("owner"):
+        params.setdefault("detached", True)
     if params.get("cloud", "").lower() == "auto":
-        params |= _ask_cluster(params)
+        params |= _ask_cluster(params, folders)
     if "data_volume" in found.params and (params.get("machine_type") or params.get("disk_tier")):
         from forestage.planning.checks import check_job
 
         params |= check_job(params)
-    manifests = render(prototype, params, folders=folders, env={"cloud": cloud.lower()} if cloud else {})
+    env = {"cloud": params.get("cloud", cloud).lower()} if cloud else {}
+    manifests = render(prototype, params, folders=folders, env=env)
     click.echo(to_json(manifests) if output == "json" else to_yaml(manifests), nl=False)
 
 
