@@ -6,6 +6,7 @@ import stat
 
 import pytest
 
+from forestage.cache import fill
 from forestage.cache.prefetch import prefetch
 from forestage.emulator.faults import Faults
 from forestage.errors import ForestageError
@@ -111,6 +112,18 @@ def test_an_unsafe_name_late_in_the_listing_leaves_nothing_behind(gcs, late, tmp
     with pytest.raises(UnsafeNames):
         prefetch(SOURCE, tmp_path / "cache")
     assert not any(read_tree(tmp_path).values())
+
+
+def test_downloads_run_only_a_little_ahead_of_the_listing(gcs, tmp_path, monkeypatch):
+    monkeypatch.setattr(fill, "_BYTES_AHEAD_OF_LISTING", 500)
+    objects = put_all(gcs, samples(60))
+    put_all(gcs, {"z/../../x": b"1"})
+    gcs.faults.page_size = 5
+    with pytest.raises(UnsafeNames):
+        prefetch(SOURCE, tmp_path / "cache")
+    assert len(gcs.calls("read")) <= 5
+    with prefetch(SOURCE, tmp_path / "cache", exclude=["z/"]) as dataset:
+        assert read_tree(dataset.path) == objects
 
 
 def test_a_forged_manifest_cannot_write_outside(gcs, tmp_path):

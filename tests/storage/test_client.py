@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
+from google.auth.exceptions import TransportError
 
 from forestage.emulator import Emulator
 from forestage.emulator.certificate import make_certificate
@@ -88,6 +89,22 @@ def test_requester_pays(gcs, monkeypatch):
         Client().read(Uri("paid", "x"))
     monkeypatch.setenv("FORESTAGE_BILLING_PROJECT", "mine")
     assert Client().read(Uri("paid", "x")) == b"data"
+
+
+def test_a_local_emulator_is_reached_without_the_proxy(gcs, monkeypatch):
+    with Emulator() as proxy:
+        monkeypatch.setenv("http_proxy", proxy.url)
+        for name in ("no_proxy", "NO_PROXY"):
+            monkeypatch.delenv(name, raising=False)
+        Client().write(OBJECT, b"data")
+        assert not proxy.connections
+
+
+@pytest.mark.parametrize("text", ["0", "two", "-1"])
+def test_a_wrong_number_of_processes_is_named(gcs, monkeypatch, text):
+    monkeypatch.setenv("FORESTAGE_PROCESSES", text)
+    with pytest.raises(ForestageError, match="FORESTAGE_PROCESSES"):
+        download_files([])
 
 
 def test_an_endpoint_that_is_down_is_named(monkeypatch):
@@ -180,6 +197,21 @@ def test_a_token_is_renewed_before_it_expires(gcs, issued, monkeypatch):
     client.write(OBJECT, b"two")
     assert len(issued) == 2
     assert [call.status for call in gcs.requests] == [200, 200]
+
+
+def test_a_good_token_outlasts_a_failed_renewal(gcs, issued, monkeypatch):
+    def unreachable(_):
+        raise TransportError("the token server is down")
+
+    monkeypatch.setattr(credentials, "_RENEW_SECONDS_EARLY", 3600)
+    monkeypatch.setattr(credentials, "_SECONDS_BETWEEN_RENEWALS", 0)
+    client = Client()
+    client.write(OBJECT, b"one")
+    monkeypatch.setattr(credentials.DefaultCredentials, "_refresh", unreachable)
+    assert client.read(OBJECT) == b"one"
+    gcs.faults.tokens = []
+    with pytest.raises(AccessDenied, match="token server is down"):
+        client.read(OBJECT)
 
 
 def test_a_refusal_names_the_account_and_not_its_token(gcs, issued):

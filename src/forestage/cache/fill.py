@@ -22,6 +22,8 @@ from forestage.storage.table import Row, Table
 from forestage.storage.uri import Uri
 
 _VERSIONS_SEARCHED = 4
+# The most that is fetched in vain, if a later page of the listing has the dataset refused.
+_BYTES_AHEAD_OF_LISTING = 256 << 20
 
 
 class Filler:
@@ -48,17 +50,20 @@ class Filler:
         free = free_space(cache)
         allowed = free.bytes if max_size is None else max_size - recorded_bytes(cache)
         claimed = Space(0, 0)
-        fits = True
+        fits, listed_bytes = True, 0
+        held_back: list[Table] = []
+
+        def submit(files: Table) -> None:
+            # An empty object may yet turn out to stand for a folder.
+            self._submit(pool, progress, self._source, (row for row in files if row[1] and fits), files.sizes)
 
         def on_files(files: Table) -> None:
-            nonlocal claimed, fits
+            nonlocal claimed, fits, listed_bytes
+            listed_bytes += sum(files.sizes)
             claimed = Space(claimed.bytes + bytes_on_disk(files.sizes), claimed.inodes + len(files))
-            fits = fits and free.holds(claimed) and progress.total_bytes + sum(files.sizes) <= allowed
+            fits = fits and free.holds(claimed) and listed_bytes <= allowed
             if fits:
-                # An empty object may yet turn out to stand for a folder.
-                self._submit(
-                    pool, progress, self._source, (row for row in files if row[1] and fits), files.sizes
-                )
+                (submit if listed_bytes <= _BYTES_AHEAD_OF_LISTING else held_back.append)(files)
 
         self._open_staging()
         self._staging.write_record(self._source, 0, 0)
@@ -69,6 +74,8 @@ class Filler:
                     fits = fits and recorded_bytes(cache, self._staging) + manifest.total_bytes <= max_size
                 fits = fits and manifest.base == self._source
                 self._staging.write_record(self._source, manifest.file_count, manifest.total_bytes * fits)
+            while fits and held_back:
+                submit(held_back.pop(0))
             if fits and 0 in manifest.files.sizes:
                 empty = Table.of(row for row in manifest.files if not row[1])
                 pool.submit(self._jobs(pool, manifest.base, empty))

@@ -137,7 +137,7 @@ class _Packer:
             self._packs.append(Pack(name, 0, 0))
             self._new_names.append(name)
             # Its weight holds reading back, so packs do not pile up in memory when uploads are slow.
-            job = Job(api.write, (self._folder / name, bytes(self._buffer)), then=stored, weight=128)
+            job = Job(api.write, (self._folder / name, bytes(self._buffer)), then=stored, weight=192)
             pool.submit([job], first=True)
             self._buffer.clear()
 

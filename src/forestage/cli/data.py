@@ -132,10 +132,12 @@ def prefetch_command(
     With a COMMAND, run that instead, with the folder in $FORESTAGE_DATA and safe from eviction.
     """
     from forestage.cache.prefetch import prefetch
+    from forestage.storage.engine import collect_garbage_rarely
     from forestage.storage.uri import Uri
 
     if command and not shutil.which(command[0]):
         raise ForestageError(f"{command[0]!r} is not a command. The cache's folder goes after --cache-dir.")
+    collect_garbage_rarely()
     cached = prefetch(
         _dataset(source, manifest),
         cache_dir,
@@ -197,11 +199,13 @@ def pack_command(
 )
 def stage_out_command(folder: Path, destination: str, exclude: tuple[str, ...]) -> None:
     """Upload a folder. Only what changed is sent, and nothing is deleted."""
+    from forestage.storage.engine import collect_garbage_rarely
     from forestage.storage.selection import Selection
     from forestage.storage.stage import stage_out
     from forestage.storage.uri import Uri
 
     _clean_up_when_terminated()
+    collect_garbage_rarely()
     target = Uri.parse(destination)
     stats = stage_out(folder, target, Selection(exclude=exclude).excludes if exclude else None)
     log.info(

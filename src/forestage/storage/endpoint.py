@@ -2,6 +2,7 @@
 
 import os
 from typing import NamedTuple, Self
+from urllib.parse import urlsplit
 
 from forestage.errors import ForestageError
 from forestage.units import parse_duration
@@ -15,6 +16,10 @@ class Endpoint(NamedTuple):
     ca_folder: str
     billing_project: str
     retry_seconds: float
+
+    @property
+    def is_local(self) -> bool:
+        return urlsplit(self.url).hostname in ("localhost", "127.0.0.1", "::1")
 
     @classmethod
     def from_environment(cls, retry_seconds: float | None = None) -> Self:

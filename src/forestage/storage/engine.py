@@ -1,5 +1,6 @@
 """Runs any number of operations at once, in one thread, on kept-alive connections."""
 
+import gc
 import heapq
 import itertools
 import select
@@ -22,9 +23,9 @@ STALL_SECONDS = {"GET": 8.0, "POST": 30.0, "DELETE": 30.0}
 # libcurl counts a byte as sent once a socket buffer has it. On a slow link, those take long to drain.
 _BUFFERED_BYTES = 8 * 2**20
 _SLOWEST_DRAIN = 64 * 1024
-_KEPT_CONNECTIONS = 320
+_KEPT_CONNECTIONS = 448
 # libcurl looks at every stream of a connection whenever one has news.
-_STREAMS_PER_CONNECTION = 16
+_STREAMS_PER_CONNECTION = 32
 _HAS_HTTP2 = bool(pycurl.version_info()[4] & pycurl.VERSION_HTTP2)
 _POLL_EVENTS = {
     pycurl.POLL_IN: select.POLLIN,
@@ -32,6 +33,11 @@ _POLL_EVENTS = {
     pycurl.POLL_INOUT: select.POLLIN | select.POLLOUT,
 }
 _NO_FAILURE = (0, "")
+
+
+def collect_garbage_rarely() -> None:
+    """For a process that only transfers: the collector would look at each request in flight many times."""
+    gc.set_threshold(20_000)
 
 
 class _Task(NamedTuple):

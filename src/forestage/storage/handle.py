@@ -44,6 +44,9 @@ class Handle:
         curl.setopt(pycurl.PATH_AS_IS, 1)
         curl.setopt(pycurl.USERAGENT, "forestage")
         curl.setopt(pycurl.WRITEFUNCTION, self._pieces.append)
+        if endpoint.is_local:
+            # A company's proxy cannot reach an emulator on this machine.
+            curl.setopt(pycurl.PROXY, "")
         if endpoint.ca_file:
             curl.setopt(pycurl.CAINFO, endpoint.ca_file)
         if endpoint.ca_folder:

@@ -20,8 +20,8 @@ from forestage.storage.messages import Operation
 
 # At about 100 MB/s a stream, 16 streams in each of eight processes are what 100 Gbit/s takes.
 MOST_PROCESSES = 8
-# A slot is one small request in flight. 256 of them at 25 ms each keep a core busy.
-_SLOTS_PER_PROCESS = 256
+# A slot is one small request in flight. At 25 ms each, 256 of them leave a core idle now and then.
+_SLOTS_PER_PROCESS = 384
 _SLOTS_IN_ALL = 1024
 _BYTES_PER_SLOT = 128 * 1024
 _STREAMS_PER_PROCESS = 16
@@ -75,6 +75,15 @@ def _import_path() -> list[str]:
     return [*filter(None, sys.path), os.path.dirname(package)]
 
 
+def _processes_wanted() -> int:
+    text = os.environ.get("FORESTAGE_PROCESSES", "").strip()
+    if text and not (text.isdecimal() and int(text)):
+        raise ForestageError(
+            f"FORESTAGE_PROCESSES is {text!r}. Set it to 1 to {MOST_PROCESSES}, or unset it."
+        )
+    return int(text or available_cores())
+
+
 class Pool:
     """Workers hold the descriptors in `keep_open` too, so a lock lasts while any of them may write."""
 
@@ -87,9 +96,7 @@ class Pool:
         self.engine = Engine(Endpoint.from_environment(retry_seconds))
         self.on_progress = on_progress
         self.keep_open = keep_open
-        self._most_processes = min(
-            int(os.environ.get("FORESTAGE_PROCESSES") or available_cores()), MOST_PROCESSES
-        )
+        self._most_processes = min(_processes_wanted(), MOST_PROCESSES)
         descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         by_descriptors = (descriptors - _SPARE_DESCRIPTORS) // 2 if descriptors > 0 else _SLOTS_PER_PROCESS
         self._slots = max(min(_SLOTS_PER_PROCESS, _SLOTS_IN_ALL // self._most_processes, by_descriptors), 8)

@@ -10,7 +10,7 @@ from typing import Any
 
 from forestage.storage.channel import Channel
 from forestage.storage.credentials import Token
-from forestage.storage.engine import Engine
+from forestage.storage.engine import Engine, collect_garbage_rarely
 
 
 class Worker:
@@ -77,6 +77,7 @@ class Worker:
 def main() -> None:
     # The pool decides what an interrupt means, and a flush on SIGTERM needs its workers.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    collect_garbage_rarely()
     try:
         Worker(Channel(socket.socket(fileno=sys.stdin.fileno()))).serve()
     except EOFError:
