@@ -46,7 +46,7 @@ def test_a_detached_job_is_pinned_and_stages_its_results(forestage, job, namespa
     bucket.put("b", "data/late.txt", b"not pinned")
     assert ".manifest" in json.dumps(namespace.list("tfjobs")[0]["spec"])
     wait_for("the results", lambda: f"{folder}/model" in bucket.names("b"))
-    wait_for("the job's end", lambda: namespace.has_succeeded("tfjobs"))
+    wait_for("the job's end", lambda: namespace.has_condition("tfjobs", "Succeeded"))
     bucket.delete("b", "data/late.txt")
     assert outcome(forestage("apply default")) == ("already finished", folder)
     assert bucket.get("b", f"{folder}/.forestage/result.json")
