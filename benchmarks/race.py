@@ -16,9 +16,10 @@ from forestage.units import format_size
 
 _LONGEST = 900
 _BEHIND_BEST_PEER = 1.25
+_MOST_SECONDS_BEHIND = 2
 _ALWAYS_ALLOWED = 6
 # These two spend milliseconds of Python on each object, and would take many minutes over this many.
-_HOPELESS, _HOPELESS_COUNT, _HOPELESS_SECONDS = ("gcloud", "transfer-manager"), 10_000, 10
+_HOPELESS, _HOPELESS_COUNT = ("gcloud", "transfer-manager"), 10_000
 
 
 @dataclass
@@ -81,10 +82,10 @@ class Race:
         if self.time_limit or not TOOLS[name].is_peer or trials[name]:
             return self.time_limit or _LONGEST
         if name in _HOPELESS and self.workload.dataset.count > _HOPELESS_COUNT:
-            return _HOPELESS_SECONDS
+            return _ALWAYS_ALLOWED
         peers = [result for other, results in trials.items() if TOOLS[other].is_peer for result in results]
         best = min((result.seconds for result in peers if result.state == "done"), default=math.inf)
-        return min(_LONGEST, max(_ALWAYS_ALLOWED, best * _BEHIND_BEST_PEER))
+        return min(_LONGEST, max(_ALWAYS_ALLOWED, min(best * _BEHIND_BEST_PEER, best + _MOST_SECONDS_BEHIND)))
 
     def _trial(self, name: str, limit: float) -> Result:
         tool, workload, storage = TOOLS[name], self.workload, self.storage

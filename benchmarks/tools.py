@@ -36,6 +36,7 @@ class Tool:
     program: str
     http2: bool = False
     packs: bool = False
+    flags: tuple[str, ...] = ()
 
     @property
     def is_peer(self) -> bool:
@@ -70,7 +71,7 @@ class Tool:
             paths[0] += "" if syncs else "*"
             return [start, "storage", verb, "--recursive", "--no-user-output-enabled", *paths]
         if self.program == "s5cmd":
-            options = ["--log", "error", "--endpoint-url", endpoint]
+            options = ["--log", "error", "--endpoint-url", endpoint, *self.flags]
             options += ["--no-sign-request"] if storage.endpoint else []
             paths = ordered(f"s3://{key}/{'' if uploads else '*'}", f"{local}/")
             return [start, *options, "sync" if syncs else "cp", "-c", "16", *paths]
@@ -118,6 +119,8 @@ TOOLS = {
     "forestage-packs": Tool("forestage, packs", "forestage", packs=True),
     "s5cmd": Tool("s5cmd HTTP/1.1", "s5cmd"),
     "s5cmd-h2": Tool("s5cmd HTTP/2", "s5cmd", http2=True),
+    # As many requests in flight as forestage has on two cores.
+    "s5cmd-wide": Tool("s5cmd HTTP/2, 768 workers", "s5cmd", http2=True, flags=("--numworkers", "768")),
     "rclone": Tool("rclone HTTP/1.1", "rclone"),
     "rclone-h2": Tool("rclone HTTP/2", "rclone", http2=True),
     "gcloud": Tool("gcloud storage", "gcloud"),

@@ -9,6 +9,8 @@ from benchmarks.datasets import KIB, MIB, Dataset, hashed, in_folders, numbered
 _PYTHON_PEERS = ("gcloud", "transfer-manager")
 _RCLONE_FIRST = ("forestage", "rclone", "s5cmd-h2", "rclone-h2", "s5cmd", *_PYTHON_PEERS)
 _S5CMD_FIRST = ("forestage", "s5cmd-h2", "s5cmd", "rclone", "rclone-h2", *_PYTHON_PEERS)
+# Where the number of requests in flight, and not s5cmd's listing, may set its pace.
+_WIDE_TOO = (*_S5CMD_FIRST, "s5cmd-wide")
 _SYNCING = ("forestage", "s5cmd-h2", "rclone", "gcloud")
 
 
@@ -33,11 +35,11 @@ WORKLOADS = {
     workload.name: workload
     for workload in [
         Workload("small", "30,000 × 16 KiB in 200 folders", _SMALL, ("forestage-packs", *_RCLONE_FIRST)),
-        Workload("medium", "12,000 × 110 KiB", Dataset(12_000, 110 * KIB, in_folders), _S5CMD_FIRST),
+        Workload("medium", "12,000 × 110 KiB", Dataset(12_000, 110 * KIB, in_folders), _WIDE_TOO),
         Workload("tiny", "100,000 × 500 B, random names", _TINY, _RCLONE_FIRST, watch_memory=True),
         Workload("large", "24 × 96 MiB", _LARGE, _S5CMD_FIRST),
         Workload("huge", "1 × 1,000 MiB", _HUGE, _S5CMD_FIRST, watch_memory=True),
-        Workload("upload-small", "upload 30,000 × 16 KiB", _SMALL, _S5CMD_FIRST, "upload"),
+        Workload("upload-small", "upload 30,000 × 16 KiB", _SMALL, _WIDE_TOO, "upload"),
         Workload("upload-large", "upload 24 × 96 MiB", _LARGE, _RCLONE_FIRST, "upload"),
         Workload("upload-huge", "upload 1 × 1,000 MiB", _HUGE, _S5CMD_FIRST, "upload"),
         Workload(

@@ -69,7 +69,7 @@ def test_docs_compare_only_with_peers_that_delivered(tmp_path):
     for workload in ("huge", "small"):
         report.write_docs({workload: report.Measured("a laptop", 1000, results)}, record, page)
     text = page.read_text()
-    assert text.count("| 4.00 s | **2.5×** | wrong |  | *10.00 s* |  | > 6.0 s (40%) |  |") == 2  # noqa: RUF001
+    assert text.count("| 4.00 s | **2.5×** | wrong |  |  | *10.00 s* |  | > 6.0 s (40%) |  |") == 2  # noqa: RUF001
     assert "| forestage | 3.0 s | 25% | 30,000 |" in text
     assert "## Method" in text
     assert "10.00 s rclone" in "".join(ElementTree.parse(tmp_path / "benchmarks.svg").getroot().itertext())
