@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 import math
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -211,6 +212,9 @@ class _Supervisor:
                 record.attempt, "ended", time.time(), reason=reason, message=verdict.cause.partition("\n")[0]
             )
             self._events.save()
+            if isinstance(sys.exception(), KeyboardInterrupt):
+                with contextlib.suppress(ForestageError):
+                    attempt.await_last_syncs()
         if verdict.outcome == "trained" or record.state == "trained":
             return verdict
         with contextlib.suppress(ForestageError):
