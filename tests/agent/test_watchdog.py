@@ -56,3 +56,10 @@ def test_another_pods_prefetch_may_take_any_time(new_job, start):
 
     wait_until(outlasted_the_patience)
     assert not pod.is_evicted(), pod.said()
+
+
+def test_a_pod_that_has_given_up_no_longer_counts_as_running(job):
+    starts = Starts(job.run, 1)
+    starts.tell("worker-0", "running")
+    starts.tell("worker-0", "failed", "worker-1 has not started")
+    assert list(starts.generations()) == [("worker-0", "failed")]

@@ -87,11 +87,8 @@ def collect(job: Applied, pods: list[Object]) -> None:
 
 def await_flush(api: Api, job: Applied) -> list[Object]:
     """The job's remaining pods, once nothing runs in them."""
-    if job.state == "failed":
-        # mpi-operator leaves the other workers, placed or not, where one fails before there is a launcher.
-        for pod in pods_of(api, job.live):
-            if pod["status"]["phase"] not in ("Succeeded", "Failed"):
-                api.delete(pod | {"apiVersion": "v1", "kind": "Pod"})
+    if job.dead_pod:
+        stop(api, job)  # Its operator would go on making the other workers.
     began = told = time.monotonic()
     while True:
         pods = pods_of(api, job.live)

@@ -93,7 +93,7 @@ def pods_of(api: Api, job: Object) -> list[Object]:
 
 def with_pods(api: Api, job: Applied) -> Applied:
     """An MPIJob whose worker has failed waits for ever to start its launcher."""
-    if job.live["kind"] != "MPIJob" or not job.run or job.is_followed or job.state != "running":
+    if job.live["kind"] != "MPIJob" or not job.run or job.is_followed or job.state == "succeeded":
         return job
     pods = [pod for pod in pods_of(api, job.live) if "deletionTimestamp" not in pod["metadata"]]
     if any(replica_of(pod).startswith("launcher") for pod in pods):

@@ -15,6 +15,9 @@ class Starts:
 
     def tell(self, replica: str, state: str, cause: str = "") -> None:
         self._client.write(self._folder / f"{replica}.{state}", _START.dump({"cause": cause}))
+        if state == "failed":
+            # A pod that is placed only now must not take this one for started.
+            self._client.delete(self._folder / f"{replica}.running")
 
     def generations(self) -> dict[tuple[str, str], int]:
         """By replica and state: fetching, ready, running or failed."""
