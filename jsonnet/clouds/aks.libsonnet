@@ -7,7 +7,7 @@ local sizes = {
   t4: { NC4as_T4_v3: 1, NC8as_T4_v3: 1, NC16as_T4_v3: 1, NC64as_T4_v3: 4 },
 };
 local sizesOf(c) =
-  if std.endsWith(std.asciiLower(c.accelerator), 'a100-80gb') then a100With80
+  if c.cloud.bare_model(c) == 'a100' && std.endsWith(std.asciiLower(c.accelerator), '80gb') then a100With80
   else std.get(sizes, c.cloud.bare_model(c), {});
 local wholeGpus(c) = if c.device == 'nvidia.com/gpu' then c.gpus else 0;
 
@@ -23,6 +23,8 @@ local wholeGpus(c) = if c.device == 'nvidia.com/gpu' then c.gpus else 0;
     else ['node.kubernetes.io/instance-type=Standard_' + size for size in std.objectFields(sizesOf(c))],
   gpu_selector(c):: if std.startsWith(c.device, 'nvidia.com/') then { 'kubernetes.azure.com/accelerator': 'nvidia' } else {},
   problems(c)::
-    local counts = std.objectValues(sizesOf(c)), most = if counts == [] then 8 else std.foldl(std.max, counts, 0);
-    if wholeGpus(c) > most then ['no AKS node has gpus=' + c.gpus + ', only up to ' + most + '. Use more workers.'] else [],
+    local size = std.strReplace(c.machine_type, 'Standard_', '');
+    local named = [model[size] for model in std.objectValues(sizes) if size in model];
+    local counts = if named != [] then named else std.objectValues(sizesOf(c)), most = if counts == [] then 8 else std.foldl(std.max, counts, 0);
+    if wholeGpus(c) > most then ['no such AKS node has gpus=' + c.gpus + ', only up to ' + most + '. Use more workers.'] else [],
 }

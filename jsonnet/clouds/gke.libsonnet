@@ -31,9 +31,9 @@ local isMig(c) = std.startsWith(c.device, 'nvidia.com/mig-');
     if isMig(c) && c.resource != c.device then { 'cloud.google.com/gke-gpu-partition-size': std.split(c.device, 'mig-')[1] } else {},
 
   model(c)::
-    local name = std.asciiLower(c.accelerator);
+    local given = std.strReplace(std.asciiLower(c.accelerator), ' ', '-'), name = std.strReplace(given, 'nvidia-', '');
     local spellings = ['nvidia-' + name + end for end in ['-80gb', '-141gb']];
-    ([full for full in ['nvidia-tesla-' + name, 'nvidia-' + name] + spellings if full in models] + [name])[0],
+    ([full for full in ['nvidia-tesla-' + name, 'nvidia-' + name] + spellings if full in models] + [given])[0],
 
   model_labels(c)::
     ['cloud.google.com/gke-' + (if c.device == 'google.com/tpu' then 'tpu-' else '') + 'accelerator=' + self.model(c)],

@@ -29,7 +29,7 @@ local base = {
   bare_model(c):: std.foldl(
     function(name, part) std.strReplace(name, part, ''),
     ['nvidia-', 'tesla-', '-mega', '-80gb', '-141gb'],
-    std.asciiLower(c.accelerator),
+    std.strReplace(std.asciiLower(c.accelerator), ' ', '-'),
   ),
   model_labels(c):: [label + '=' + self.model(c) for label in self.accelerator_labels],
   gpu_selector(c):: {},
@@ -99,6 +99,7 @@ local tolerations(c) =
     local resource = if std.length(std.split(given.gpu_resource, '/')) == 2 then device else cloud.resource(c);
     local problems =
       k.listIf(c.workers < 1, ['workers must be 1 or more.'])
+      + k.listIf(c.workers > 4096, ['workers can be at most 4096, as each pod is told the names of all.'])
       + k.listIf(std.count(cloud.caches, c.cache) == 0, [
         'this cloud does not allow cache=' + c.cache + '. Use ' + std.join(' or ', cloud.caches) + '.',
       ])

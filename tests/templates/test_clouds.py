@@ -106,6 +106,8 @@ def test_devices_by_name(params, resource, labels):
         ({"cloud": "gke-autopilot", "cache": "hostpath"}, "Use emptydir"),
         ({"cloud": "aks", "gpus": 1, "accelerator": "l4"}, "no label for accelerator=l4"),
         ({"cloud": "aks", "gpus": 8, "accelerator": "t4"}, "only up to 4"),
+        ({"cloud": "aks", "gpus": 2, "machine_type": "Standard_NC4as_T4_v3"}, "only up to 1"),
+        ({"workers": 5000}, "at most 4096"),
         ({"cloud": "onprem", "gpus": 1, "accelerator": "l4"}, "a product name"),
         ({"cloud": "onprem", "spot": True}, "no label for spot"),
     ],
@@ -113,6 +115,13 @@ def test_devices_by_name(params, resource, labels):
 def test_what_a_cloud_cannot_give_is_refused(params, said):
     with pytest.raises(ForestageError, match=said):
         job(**params)
+
+
+@pytest.mark.parametrize(("typed", "model"), [("A100 80GB", "a100-80gb"), ("NVIDIA-T4", "tesla-t4")])
+def test_a_model_is_known_as_the_planner_spells_it(typed, model):
+    assert pod(job(gpus=1, accelerator=typed))["spec"]["nodeSelector"] == {
+        f"{GKE}accelerator": f"nvidia-{model}"
+    }
 
 
 def test_a_40_gb_a100_is_not_given_for_an_80_gb_one():

@@ -209,7 +209,7 @@ def container(**fields):
         ({"image": "gcr.io/My Project/x"}, "not an image reference"),
         ({"workers": 0}, "workers must be 1 or more"),
         ({"memory": 16}, "Give a unit"),
-        ({"data": "s3://b/train"}, "data must be a gs:// address"),
+        ({"data": "s3://b/train"}, "parameter data: .* not a GCS address"),
         ({"inputs": {"../x": "gs://b/x"}}, "cannot name a variable"),
         ({"env": {"A; reboot": "x"}}, "cannot name a variable"),
         ({"env": {"FORESTAGE_DATA": "/x"}}, "FORESTAGE_DATA is given 2 times"),

@@ -151,6 +151,7 @@ def test_ranks_get_the_command_as_typed_and_their_workers_environment(pods):
 
 
 @every_mpi
+@pytest.mark.slow
 def test_v1_launches_through_the_operators_exec_script(pods):
     # kubectl's answers while a worker is not yet placed, and while it prefetches.
     not_ready = "".join(
@@ -170,6 +171,7 @@ def test_v1_launches_through_the_operators_exec_script(pods):
 
 
 @every_mpi
+@pytest.mark.slow
 def test_every_pod_of_a_trainjob_ends_when_mpirun_does(pods):
     pods.with_ssh()
     node = trainer(pods.job("trainjob", framework="mpi"))
@@ -178,6 +180,7 @@ def test_every_pod_of_a_trainjob_ends_when_mpirun_does(pods):
     pods.check_ranks()
 
 
+@pytest.mark.slow
 def test_a_failing_rank_fails_the_first_pod_of_a_trainjob(pods):
     pods.with_ssh()
     node = trainer(pods.job("trainjob", framework="mpi", workers=1, ranks_per_worker=1, env={"STATUS": 7}))

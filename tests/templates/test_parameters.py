@@ -14,6 +14,7 @@ from forestage.templates.paramfile import read_params
 from forestage.templates.prototypes import find_prototype
 from forestage.templates.reference import reference
 from forestage.units import parse_size
+from tests.templates.jobs import job
 
 coerce = find_prototype("trainjob").coerce
 
@@ -155,3 +156,20 @@ def test_the_reference_page_is_up_to_date():
     assert page.read_text() == reference(), (
         "run: python -m forestage.templates.reference > docs/parameters.md"
     )
+
+
+def test_padding_and_exponents_change_nothing():
+    assert job(name=" mnist ", cpu="5E-01") == job(name="mnist", cpu=0.5)
+
+
+@pytest.mark.parametrize(
+    ("params", "said"),
+    [
+        ({"data": "gs:///x"}, "parameter data: .* bucket name"),
+        ({"inputs": {"vocab": "gs://My Bucket/x"}}, "parameter inputs.vocab"),
+        ({"restore_from": "gs://b/old", "results": ""}, "needs results"),
+    ],
+)
+def test_what_would_fail_in_the_pod_is_refused_at_once(params, said):
+    with pytest.raises(ForestageError, match=said):
+        job(**params)

@@ -110,8 +110,9 @@ Evaluator(Library()).run("loop.jsonnet", "local f(n) = f(n + 1) tailstrict; f(0)
     assert "loop.jsonnet is still being evaluated after 0.1 s" in done.stderr
 
 
-def test_components_render_together_as_they_would_alone(folder):
-    texts = {f"job{n}": find_prototype("tfjob").component(f"job{n}") for n in range(25)}
+def test_components_render_together_as_they_would_alone(folder, monkeypatch):
+    monkeypatch.setattr("forestage.templates.app._COMPONENTS_PER_THREAD", 2)
+    texts = {f"job{n}": find_prototype("tfjob").component(f"job{n}") for n in range(4)}
     texts["web"] = find_prototype("service", [folder]).component("web")
     files = {name: folder / f"{name}.jsonnet" for name in texts}
     for name, text in texts.items():
@@ -122,7 +123,7 @@ def test_components_render_together_as_they_would_alone(folder):
     }
     params["web"] = find_prototype("service", [folder]).defaults | {"name": "web"}
     rendered = render_components(files, params, {"namespace": "default"}, folders=[folder])
-    assert rendered["job24"] == [job(**params["job24"])]
+    assert rendered["job3"] == [job(**params["job3"])]
     assert rendered["web"] == render("service", {"name": "web"}, folders=[folder])
 
     files["job1"].write_text("\n\n{ a: error 'no good' }")

@@ -8,6 +8,7 @@ from typing import Any
 
 from forestage.errors import ForestageError
 from forestage.progress import log
+from forestage.storage.uri import Uri
 from forestage.templates.clouds import cloud_name
 from forestage.templates.evaluator import Evaluator
 from forestage.templates.library import NO_SOURCES, Library
@@ -63,6 +64,7 @@ def prepare(prototype: Prototype, params: Mapping[str, Any], library: Library) -
     # A prototype for ksonnet may have a parameter of this name with a meaning of its own.
     if "cloud" in given and (prototype.built_in or prototype.params["cloud"].group):
         given["cloud"] = cloud_name(given["cloud"], library)
+    _check_job_params({name: value for name, value in given.items() if prototype.params[name].group})
     if "agent_image" in prototype.params and not given.get("agent_image"):
         given["agent_image"] = os.environ.get("FORESTAGE_IMAGE") or _stand_in_image(given)
     return given
@@ -79,6 +81,22 @@ def manifests_in(output: Any, origin: str) -> Manifests:
     for manifest in manifests:
         validate(manifest)
     return manifests
+
+
+def _check_job_params(given: Mapping[str, Any]) -> None:
+    """Mistakes that would show only once the pods hold their GPUs."""
+    addresses = {name: given.get(name) for name in ("data", "code", "packs", "results", "restore_from")}
+    addresses |= {f"inputs.{name}": address for name, address in given.get("inputs", {}).items()}
+    for name, address in addresses.items():
+        try:
+            if address:
+                Uri.parse(address)
+        except ForestageError as error:
+            raise ForestageError(f"parameter {name}: {error}") from None
+    if given.get("restore_from") and not given.get("results"):
+        raise ForestageError("restore_from needs results: there is nowhere to sync the restored files to.")
+    if operator := next((word for word in given.get("command", []) if word in ("&&", "||", "|", ">")), ""):
+        log.warning(f"No shell reads the command, so {operator} is an argument. To use one: sh -c '...'")
 
 
 def _source(value: Any) -> str:

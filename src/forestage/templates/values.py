@@ -77,7 +77,7 @@ def _boolean(value: Any) -> bool:
 
 
 def _name(value: Any) -> str:
-    text = _string(value)
+    text = _string(value).strip()
     return text if len(text) <= LONGEST_JOB_NAME and DNS_LABEL.fullmatch(text) else job_name(text)
 
 
@@ -101,9 +101,11 @@ def _duration(value: Any) -> str:
 
 def _cpu(value: Any) -> str:
     text = _string(value).strip()
-    if not re.fullmatch(r"[0-9]+m|[0-9]*\.?[0-9]+", text):
+    if re.fullmatch(r"[0-9]+m", text):
+        return text
+    if not _NUMBER.fullmatch(text) or text.startswith("-"):
         raise ForestageError(f"{text!r} is not a number of cores. Write it like 4, 0.5 or 500m.")
-    return text
+    return f"{Decimal(text):f}"
 
 
 def _plain(value: Any, depth: int = 0) -> Any:
