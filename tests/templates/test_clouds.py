@@ -1,6 +1,7 @@
 import pytest
 
 from forestage.errors import ForestageError
+from forestage.jobs.kube.cloud import choose_cloud
 from forestage.planning.catalog import catalog, machines
 from forestage.templates.clouds import list_clouds
 from forestage.templates.evaluator import Evaluator
@@ -181,3 +182,10 @@ def test_a_node_is_recognised_best_by_its_own_cloud():
     assert best("ip-1", "aws:///z/i-1", "eks.amazonaws.com/nodegroup") == ["eks"]
     assert best("aks-a", "azure:///s", "kubernetes.azure.com/cluster") == ["aks"]
     assert best("self-managed", "gce://p/z/a", "kubernetes.io/os") == []
+
+
+def test_cloud_auto_recognises_a_users_own_cloud(tmp_path, monkeypatch):
+    (tmp_path / "clouds").mkdir()
+    (tmp_path / "clouds/lab.libsonnet").write_text("{ signature: { node_name: 'lab-' } }")
+    monkeypatch.setattr("forestage.jobs.kube.cloud.read_nodes", lambda api: [{"metadata": {"name": "lab-1"}}])
+    assert choose_cloud(None, "v1.34.0", {"namespace": "a"}, [tmp_path]) == {"cloud": "lab"}

@@ -111,6 +111,9 @@ class Watchdog:
         """In doubt it has. As process 1 the agent shares no process namespace, and cannot see."""
         if not self._folder.ready.exists():
             return False
+        if self._config.local:
+            # It sees the processes of every pod on the machine.
+            return bool(self._folder.trainer_processes())
         return os.getpid() == 1 or bool(processes_with_mount(f" {TRAINERS_OUTPUT} "))
 
     def _look(self) -> str:
