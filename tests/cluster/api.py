@@ -64,6 +64,10 @@ class Cluster:
         served = self.get(f"/apis/{api_version}") or {"resources": []}
         return any(resource["name"] == plural for resource in served["resources"])
 
+    def has_gpus(self):
+        nodes = self.get("/api/v1/nodes")["items"]
+        return any(node["status"]["allocatable"].get("nvidia.com/gpu", "0") != "0" for node in nodes)
+
     def nodes(self):
         """The names of those that take ordinary pods."""
         nodes = self.get("/api/v1/nodes")["items"]

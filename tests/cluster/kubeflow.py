@@ -12,9 +12,11 @@ import yaml
 from kfp import compiler, dsl
 
 from forestage.components import use_image
+from forestage.jobs.record import jobs_of_pipeline_run
 from forestage.jobs.supervisor import publish
 from forestage.storage.client import Client
 from forestage.storage.uri import Uri
+from forestage.templates.kinds import replica_of
 from tests.cluster import settings
 from tests.cluster.api import wait_for
 from tests.cluster.runner.run import PipelineRun
@@ -80,6 +82,12 @@ def published(job):
 def publish_and_read(job):
     publish(Uri.parse(job))
     return published(job)
+
+
+def job_of(run):
+    """The folder of a run's one job, whether or not the run is green."""
+    [job] = jobs_of_pipeline_run(Uri.parse(RESULTS), run.id)
+    return job
 
 
 def shell(script):
@@ -149,7 +157,7 @@ class Kubeflow:
         return self.namespace.list("pods", "!pipeline/runid")
 
     def _pod_of(self, replica):
-        [name] = [name for pod in self.pods() if (name := pod["metadata"]["name"]).endswith(replica)]
+        [name] = [pod["metadata"]["name"] for pod in self.pods() if replica_of(pod) == replica]
         return name
 
     def delete_pod(self, replica):

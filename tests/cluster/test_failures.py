@@ -52,6 +52,25 @@ def test_an_oom_kill_is_named_and_not_retried(kubeflow):
     kubeflow.await_nothing_left("tfjobs")
 
 
+def test_an_exceeded_storage_limit_is_named_and_not_retried(kubeflow):
+    trainer = {"name": "tensorflow", "resources": {"limits": {"ephemeral-storage": "20Mi"}}}
+    limited = {"output_size": "1Mi", "pod_mixin": json.dumps({"spec": {"containers": [trainer]}})}
+    run = kubeflow.train(tf_job, **shell("head -c 40000000 /dev/zero >/tmp/scratch; await never"), **limited)
+
+    error = kubeflow.failure(run)
+
+    assert "worker-0" in error and "ephemeral" in error
+    assert "Starting again" not in run.steps[0].log
+    kubeflow.await_nothing_left("tfjobs")
+
+
+def test_a_job_ends_at_its_deadline(kubeflow):
+    run = kubeflow.train(tf_job, **shell("await never"), deadline="10s")
+
+    assert "deadline" in kubeflow.failure(run).lower()
+    kubeflow.await_nothing_left("tfjobs")
+
+
 def test_a_prefetch_that_fails_for_good_does_not_leave_mpi_waiting(require, kubeflow, filled_bucket):
     require("kubeflow.org/v2beta1", "mpijobs")
     dataset, _ = pin(DATA, Uri.parse(RESULTS))

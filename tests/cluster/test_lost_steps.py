@@ -6,8 +6,9 @@ import time
 import pytest
 
 from forestage.components import tf_job
+from forestage.results.run import Run
 from tests.cluster.api import wait_for
-from tests.cluster.kubeflow import shell
+from tests.cluster.kubeflow import job_of, shell
 
 pytestmark = [pytest.mark.cluster, pytest.mark.usefixtures("tfjobs")]
 
@@ -35,29 +36,53 @@ def terminate(run, step, *signals):
     [(["TERM", "KILL"], TRAINER), (["KILL"], f"trap '' TERM{TRAINER}")],
     ids=["SIGTERM then SIGKILL", "SIGKILL, and a trainer that ignores SIGTERM"],
 )
-def test_a_killed_steps_job_ends_by_itself(kubeflow, filled_bucket, signals, script):
+def test_a_killed_steps_job_ends_by_itself(cluster, kubeflow, signals, script):
     kubeflow.step_env["FORESTAGE_LEASE_SECONDS"] = str(LEASE)
-    run = kubeflow.train(tf_job, **shell(script))
+    run = kubeflow.train(tf_job, **shell(script), gpus=int(cluster.has_gpus()))
     step = kubeflow.await_line(run, "[worker-0] training")
 
     killed = terminate(run, step, *signals)
 
     kubeflow.await_nothing_left("tfjobs")
     assert time.monotonic() - killed < LEASE + AFTER_THE_LEASE
-    assert b"1\n" in [filled_bucket.get("b", name) for name in filled_bucket.names("b", "results/")]
+    job = Run(job_of(run))
+    assert job.client.read(job.stage_incomplete(1, ["worker-0"]) / "attempt-1") == b"1\n"
 
 
-def test_a_killed_steps_queued_job_never_starts(kubeflow):
+def queue_a_job(kubeflow):
+    """Kueue suspends a job until it admits it."""
     kubeflow.step_env["FORESTAGE_LEASE_SECONDS"] = str(LEASE)
-    suspended = json.dumps({"spec": {"runPolicy": {"suspend": True}}})
-    run = kubeflow.train(tf_job, **shell(TRAINER), start_timeout="1s", queue="gpus", mixin=suspended)
+    run = kubeflow.train(tf_job, **shell(TRAINER), queue="gpus", mixin=json.dumps(suspension(True)))
     step = kubeflow.await_line(run, "Waiting in the queue")
+    [job] = kubeflow.namespace.list("tfjobs")
+    return run, step, lambda: kubeflow.namespace.patch("tfjobs", job["metadata"]["name"], suspension(False))
 
-    terminate(run, step, "KILL")
+
+def suspension(suspend):
+    return {"spec": {"runPolicy": {"suspend": suspend}}}
+
+
+def test_a_queued_job_outlasts_the_lease_and_starts_once_admitted(kubeflow):
+    run, _, admit = queue_a_job(kubeflow)
+    kubeflow.signal("go")
+
+    time.sleep(LEASE + 5)
+    assert not kubeflow.pods()
+    admit()
+
+    assert kubeflow.results(run) == ONE_ATTEMPT
+
+
+def test_a_killed_steps_queued_job_is_gone_before_it_can_be_admitted(kubeflow):
+    run, step, _ = queue_a_job(kubeflow)
+
+    killed = terminate(run, step, "KILL")
 
     kubeflow.await_nothing_left("tfjobs")
-    events = kubeflow.namespace.list("events")
-    assert not [event for event in events if "worker" in event["involvedObject"]["name"]]
+    assert time.monotonic() - killed < LEASE + AFTER_THE_LEASE
+    assert not [
+        event for event in kubeflow.namespace.list("events") if "worker" in event["involvedObject"]["name"]
+    ]
 
 
 def test_a_retried_step_attaches_to_its_running_job(kubeflow):

@@ -10,7 +10,7 @@ from forestage.components import prefetch, stage_out, tf_job
 from forestage.results.run import Run
 from forestage.storage.uri import Uri
 from tests.cluster import settings
-from tests.cluster.kubeflow import DATA, DATASET, RESULTS, publish_and_read, published, shell
+from tests.cluster.kubeflow import DATA, DATASET, RESULTS, job_of, publish_and_read, published, shell
 
 pytestmark = [pytest.mark.cluster, pytest.mark.usefixtures("tfjobs")]
 
@@ -100,10 +100,11 @@ def test_the_step_is_red_when_the_bucket_refuses_writes(kubeflow, filled_bucket,
 
     assert "403" in (error := kubeflow.failure(run)) or "storage.objects.create" in error
     assert not [name for name in filled_bucket.names("b") if name.endswith("result.json")]
+    kubeflow.await_nothing_left("tfjobs")
 
 
-def test_a_trainer_that_exits_1_leaves_its_files_and_is_not_trained_again(kubeflow, filled_bucket):
-    script = "echo $FORESTAGE_ATTEMPT >debug.txt; echo 'loss is NaN' >&2; exit 1"
+def test_a_trainer_that_exits_1_is_not_trained_again_and_leaves_files_to_resume_from(kubeflow, filled_bucket):
+    script = "echo $FORESTAGE_ATTEMPT >new; mv new debug.txt; echo 'loss is NaN' >&2; exit 1"
 
     run = kubeflow.train(tf_job, **shell(script), retry_failures=True)
 
@@ -117,6 +118,9 @@ def test_a_trainer_that_exits_1_leaves_its_files_and_is_not_trained_again(kubefl
     ]
     assert not [name for name in names if name.endswith("result.json")]
     kubeflow.await_nothing_left("tfjobs")
+
+    resumed = kubeflow.train(tf_job, **shell("echo resumed >>debug.txt"), restore_from=str(job_of(run)))
+    assert kubeflow.results(resumed) == {"debug.txt": b"1\nresumed\n"}
 
 
 def test_two_iterations_of_a_loop_with_the_same_inputs_are_separate_jobs(kubeflow):

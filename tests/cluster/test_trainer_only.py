@@ -5,6 +5,7 @@ import pytest
 from forestage.components import pytorch_job, tf_job
 from tests.cluster import scenarios
 from tests.cluster.kubeflow import shell
+from tests.cluster.resuming import check_resumes
 
 pytestmark = pytest.mark.cluster
 
@@ -32,6 +33,12 @@ def test_pytorch_pipeline_uses_a_trainjob(kubeflow):
     run = kubeflow.run_ready("pytorch", **scenarios.TORCH_INPUTS)
 
     scenarios.check_torch_results(scenarios.pipeline_results(run))
+    kubeflow.await_nothing_left("trainjobs")
+
+
+def test_a_deleted_worker_leads_to_a_second_attempt(kubeflow, filled_bucket):
+    scenarios.add_runtime(kubeflow, "torch")
+    check_resumes(kubeflow, filled_bucket, pytorch_job, "node-1", "killed")
     kubeflow.await_nothing_left("trainjobs")
 
 
