@@ -1,13 +1,15 @@
 """A job that cannot work fails its step, with the cause, and leaves nothing behind."""
 
 import json
+import threading
 
 import pytest
 
-from forestage.components import mpi_job, tf_job
+from forestage.components import mpi_job, pytorch_job, tf_job
 from forestage.jobs.inputs import pin
 from forestage.storage.uri import Uri
 from tests.cluster import settings
+from tests.cluster.api import PATIENCE
 from tests.cluster.kubeflow import DATA, RESULTS, shell
 
 pytestmark = [pytest.mark.cluster, pytest.mark.usefixtures("tfjobs")]
@@ -69,6 +71,23 @@ def test_a_job_ends_at_its_deadline(kubeflow):
 
     assert "deadline" in kubeflow.failure(run).lower()
     kubeflow.await_nothing_left("tfjobs")
+
+
+def test_a_pytorch_worker_does_not_wait_for_a_master_that_has_finished(require, kubeflow, filled_bucket):
+    require("kubeflow.org/v1", "pytorchjobs")
+    master_is_done = threading.Event()
+
+    def hold_the_worker_back(call):
+        if call.writes and "/status/worker-0" in call.name:
+            master_is_done.wait(PATIENCE)
+
+    filled_bucket.faults.hook = hold_the_worker_back
+    run = kubeflow.train(pytorch_job, **shell("true"), workers=2)
+    kubeflow.await_condition("pytorchjobs", "Succeeded")
+    master_is_done.set()
+
+    assert "the master finished before worker-0" in kubeflow.failure(run)
+    kubeflow.await_nothing_left("pytorchjobs")
 
 
 def test_a_prefetch_that_fails_for_good_does_not_leave_mpi_waiting(require, kubeflow, filled_bucket):

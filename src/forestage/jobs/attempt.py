@@ -6,7 +6,15 @@ import time
 from dataclasses import dataclass, field
 
 from forestage.jobs.backend import Job, JobState, Pod
-from forestage.jobs.verdict import Verdict, disruption_in, judge, may_never_end, stragglers, why_not_starting
+from forestage.jobs.verdict import (
+    Verdict,
+    disruption_in,
+    judge,
+    left_behind,
+    may_never_end,
+    stragglers,
+    why_not_starting,
+)
 from forestage.progress import log
 from forestage.results.run import Run
 from forestage.units import format_duration, format_size, parse_duration
@@ -77,6 +85,8 @@ class Attempt:
         late = [pod for pod in stragglers(self.state) if not may_never_end(pod, self.state)]
         if not late:
             return Verdict("trained") if waited > self._limits.idler else None
+        if waited > self._limits.idler and (verdict := left_behind(self.state)):
+            return verdict
         if waited > self._limits.straggler:
             cause = (
                 f"{late[0].replica} was still running {format_duration(waited)} after the chief had finished"

@@ -69,6 +69,19 @@ def may_never_end(pod: Pod, state: JobState) -> bool:
     return role_of(pod.replica) == "evaluator" or any(role_of(other.replica) == "ps" for other in state.pods)
 
 
+def left_behind(state: JobState) -> Verdict | None:
+    """A PyTorchJob's workers start only while their master's name resolves, which ends with the master."""
+    ended = any(role_of(pod.replica) == "master" and pod.trainer_exit for pod in state.pods)
+    for pod in state.pods:
+        if ended and pod.trainer_started is None:
+            cause = (
+                f"the master finished before {_label(pod)} could start. In a PyTorchJob the master has to "
+                "wait for its workers, as torchrun and init_process_group do."
+            )
+            return Verdict("failed", cause)
+    return None
+
+
 def judge(state: JobState) -> Verdict | None:
     """None while the job has to go on."""
     if state.phase == "deleted":
