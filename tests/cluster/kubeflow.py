@@ -168,7 +168,8 @@ class Kubeflow:
         condition = {"type": "DisruptionTarget", "status": "True", "reason": "TerminationByKubelet"}
         message = "Pod was terminated in response to imminent node shutdown."
         status = {"phase": "Failed", "reason": "Terminated", "message": message, "conditions": [condition]}
-        patch = json.dumps({"status": status})
+        # The annotation has kubelet look at the pod at once. Otherwise it may put its own `Running` back.
+        patch = json.dumps({"metadata": {"annotations": {"preempted": "true"}}, "status": status})
         self.namespace.kubectl(
             "patch", "pod", self._pod_of(replica), "--subresource=status", "--patch", patch
         )

@@ -17,12 +17,12 @@ from tests.cluster.accounts import profile
 from tests.cluster.api import Cluster, wait_for
 from tests.cluster.kubeflow import DATA, RESULTS, fill_bucket, publish_and_read
 
-_IDLE_SECONDS = 120
+_IDLE_SECONDS = 60
 # The trainer can read the agent's figures, as the two share a process namespace.
 _WATCH_THE_AGENT = f"""
-agent=/proc/$(pgrep -of 'forestage [a]gent')
+agent=/proc/$(ps -o pid,args | awk '/forestage [a]gent/ {{print $1; exit}}')
 ticks() {{ awk '{{print $14 + $15 + $16 + $17}}' $agent/stat; }}
-sleep 5; before=$(ticks); sleep {_IDLE_SECONDS}
+sleep 30; before=$(ticks); sleep {_IDLE_SECONDS}
 echo $(($(ticks) - before)) $(awk '/VmRSS/ {{print $2}}' $agent/status) >$FORESTAGE_OUTPUT/figures
 """
 
