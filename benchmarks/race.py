@@ -1,6 +1,7 @@
 """One workload: set up each tool's trial, time it, and check what it delivered."""
 
 import math
+import mmap
 import os
 import subprocess
 from dataclasses import dataclass, field, replace
@@ -100,6 +101,7 @@ class Race:
         env = tool.environment(workload, storage, self.scratch)
         self._prepare(tool, commands[0], env, folders[0])
         os.sync()
+        _touch_memory(0 if uploads else 2 * workload.clients * workload.dataset.count * workload.dataset.size)
 
         self._cap_reads(workload.reads_per_second)
         before = storage.counters()
@@ -153,6 +155,12 @@ def remove(folder: Path) -> None:
     if folder.exists():
         subprocess.run(["find", folder, "-type", "d", "-exec", "chmod", "u+w", "{}", "+"], check=True)
         subprocess.run(["rm", "-rf", folder], check=True)
+
+
+def _touch_memory(size: int) -> None:
+    """A virtual machine hands idle memory back to its host, and the next tool would pay to get it again."""
+    with mmap.mmap(-1, min(max(size, 1), 3 * 2**30), mmap.MAP_SHARED | mmap.MAP_POPULATE):
+        pass
 
 
 def _representative(trials: list[Result]) -> Result:
