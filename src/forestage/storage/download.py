@@ -16,7 +16,8 @@ from forestage.storage.uri import Uri
 
 HELD_IN_MEMORY = 1 << 20
 RANGE_BYTES = 16 << 20
-_WRITE_BYTES = 512 * 1024
+# Small enough that the pieces are still in the CPU's cache when they are written.
+_WRITE_BYTES = 128 * 1024
 _MOST_PIECES = 512
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 
