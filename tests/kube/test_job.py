@@ -84,6 +84,13 @@ def test_a_failed_job_comes_with_its_cause_though_the_pods_news_is_late(training
     assert (state.message, state.pods[0].disruption) == ("TFJobFailed: 1 Worker failed", "killed")
 
 
+def test_a_deletion_that_fails_the_job_in_the_same_second_is_a_disruption(training):
+    message = "TFJob j has failed because 1 Worker replica(s) failed."
+    training.jobs.put(tfjob(condition("Failed", second=20, message=message)))
+    training.pods.put(pod(deleted=20))
+    assert training.state(lambda state: state.pods[0].disruption).pods[0].disruption == "killed"
+
+
 def test_peers_deleted_after_a_pods_own_failure_are_not_disrupted(training):
     training.pods.put(pod(exited(1, 20), index=1, phase="Failed"))
     training.pods.put(pod(deleted=20), "DELETED")

@@ -162,8 +162,11 @@ class KubernetesJob:
             return ended_before_deletion(pod)
         if not self._job_exists:
             return True
+        # The Training Operator counts a pod as failed once its deletion begins, so that verdict is no cause.
+        ending = self._ending()
+        blames_a_pod = "replica(s) failed" in ending.get("message", "")
+        failures = [] if blames_a_pod else [seconds(ending.get("lastTransitionTime"))]
         # A batch Job, as under a TrainJob, deletes the other pods first and reports the failure afterwards.
-        failures = [seconds(self._ending().get("lastTransitionTime"))]
         for other in self._pods.values():
             if other.gone and not other.disruption and (other.broken or _crashed(other)):
                 failures.append(other.trainer_exit.time if other.trainer_exit else other.created)
