@@ -114,7 +114,7 @@ def chart(measured: dict[str, Measured]) -> str:
             y += 17
         y += 12
     return (
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 840 {y}" '
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 900 {y}" '
         'font-family="sans-serif" font-size="12">\n'
         + "\n".join(['<rect width="100%" height="100%" fill="#fff"/>', *shapes])
         + "\n</svg>\n"
