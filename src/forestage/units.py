@@ -20,6 +20,13 @@ def parse_size(text: str) -> int:
     return int(Decimal(number) * (1024 if binary else 1000) ** power)
 
 
+def parse_quantity(quantity: str) -> float:
+    """A Kubernetes quantity, in which `500m` is a half."""
+    if quantity.endswith("m"):
+        return float(quantity[:-1]) / 1000
+    return float(quantity) if quantity[-1].isdecimal() else parse_size(quantity)
+
+
 def format_size(size: float) -> str:
     for unit in ("B", "KiB", "MiB", "GiB", "TiB"):
         if abs(size) < 1024 or unit == "TiB":

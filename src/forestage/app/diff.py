@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from forestage.app.rendering import Rendering
 from forestage.errors import ForestageError
 from forestage.templates.output import to_yaml
+from forestage.units import parse_quantity
 
 if TYPE_CHECKING:
     from forestage.app.live import Applied
@@ -123,8 +124,6 @@ def _as_written(live: Any, shape: Any, local: Any, field: str = "") -> Any:
 
 
 def _same_amount(one: Any, other: Any) -> bool:
-    from forestage.jobs.kube.admission import parse_quantity
-
     try:
         return parse_quantity(str(one)) == parse_quantity(str(other))
     except (ValueError, IndexError, ForestageError):

@@ -7,7 +7,7 @@ from typing import Any
 from forestage.jobs.backend import Params
 from forestage.storage.uri import Uri
 from forestage.templates.kinds import kind_of
-from forestage.units import parse_size
+from forestage.units import parse_quantity, parse_size
 from forestage.usage.events import EventLog
 
 
@@ -22,17 +22,12 @@ def pod_templates(job: Mapping[str, Any]) -> Iterator[tuple[str, int, dict[str, 
         yield role.lower(), spec.get("replicas", 1), spec["template"]
 
 
-def _cores(quantity: object) -> float:
-    text = str(quantity)
-    return float(text[:-1]) / 1000 if text.endswith("m") else float(text)
-
-
 def _requested(resources: Mapping[str, Any], gpus: int) -> dict[str, Any]:
     amounts = {**resources.get("limits", {}), **resources.get("requests", {})}
     # Network adapters are resources with a vendor's prefix too, so only `gpus` tells which is the GPU.
     has_gpus = any("/" in name and str(count) == str(gpus) for name, count in amounts.items())
     return {
-        "cpu": _cores(amounts["cpu"]) if "cpu" in amounts else None,
+        "cpu": parse_quantity(str(amounts["cpu"])) if "cpu" in amounts else None,
         "memory": parse_size(str(amounts["memory"])) if "memory" in amounts else None,
         "gpus": gpus if has_gpus else 0,
     }

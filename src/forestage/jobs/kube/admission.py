@@ -6,7 +6,7 @@ from forestage.errors import ForestageError
 from forestage.jobs.kube.api import Api, ApiError, Object, if_allowed, reference
 from forestage.jobs.kube.workloads import PodTemplates, containers_of
 from forestage.progress import log
-from forestage.units import parse_size
+from forestage.units import parse_quantity
 
 _QUOTA = re.compile(r"exceeded quota: (\S+), requested: (\S+), used: \S+, limited: (\S+)")
 _POD_COUNTS = ("pods", "count/pods")
@@ -90,9 +90,3 @@ def check_pod_count(api: Api, namespace: str, templates: PodTemplates) -> None:
 
 def _amounts(listing: str) -> dict[str, str]:
     return dict(each.split("=") for each in listing.split(","))
-
-
-def parse_quantity(quantity: str) -> float:
-    if quantity.endswith("m"):
-        return int(quantity[:-1]) / 1000
-    return float(quantity) if quantity[-1].isdecimal() else parse_size(quantity)

@@ -1,6 +1,5 @@
 """The local backend: each replica gets folders of its own, as it would on a node of its own."""
 
-import os
 import shutil
 import tempfile
 import threading
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from forestage import user_cache_dir
+from forestage.cache.seals import make_writable
 from forestage.errors import ForestageError
 from forestage.jobs.backend import JobState, Manifests, Params, Pod
 from forestage.jobs.local.operators import CONNECT
@@ -27,9 +27,8 @@ class LocalBackend:
         if prototype == "trainjob":
             # A TrainJob's pods are in its runtime. The older kinds give a trainer the same environment.
             prototype = "mpijob" if params.get("framework") == "mpi" else "pytorchjob"
-            params = {
-                name: value for name, value in params.items() if name in find_prototype(prototype).params
-            }
+            declared = find_prototype(prototype).params
+            params = {name: value for name, value in params.items() if name in declared}
         adapted = {name: value for name, value in params.items() if name not in _FOR_CLUSTERS_ONLY}
         adapted["image"] = params.get("image") or "unused-locally"
         adapted["agent_image"] = params.get("agent_image") or "unused-locally"
@@ -129,13 +128,7 @@ class LocalJob:
         if unsaved:
             log.warning(f"These did not reach the bucket, and are kept: {', '.join(map(str, unsaved))}")
         elif self._scratch.exists():
-            _remove_tree(self._scratch)
-
-
-def _remove_tree(folder: Path) -> None:
-    """Datasets are read-only, their folders included."""
-    for parent, children, _ in os.walk(folder):
-        for child in (os.path.join(parent, name) for name in children):
-            if not os.path.islink(child):
-                os.chmod(child, 0o700)
-    shutil.rmtree(folder)
+            # Not the scratch folder itself, which stays private.
+            for node in self._scratch.iterdir():
+                make_writable(node)
+            shutil.rmtree(self._scratch)
